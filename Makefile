@@ -1,13 +1,15 @@
 # Every target first sets up .venv with what it needs.
 # With PYTHON=/path/to/python it uses that environment instead, and installs nothing.
 
-# Parallel test processes. On a GPU each has its own CUDA context, so a small card wants few.
+# Parallel test processes: one for each core, or fewer where a GPU has under 4 GiB for each.
 JOBS ?= auto
 # What to test, and more options for pytest or `ladderkit bench`.
 TESTS ?= tests book
 ARGS ?=
 # What to record or update, such as "03_tiled validation bench". Empty means everything.
 CHAPTERS ?=
+# The cards to rehearse, with _ for a space.
+CARDS ?= T4 GTX_1660 RTX_4070 A100
 
 ifdef PYTHON
 INSTALL := @:
@@ -19,9 +21,10 @@ endif
 
 PYTEST = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
 	$(PYTHON) -m pytest --nbval-lax --nbval-current-env -n $(JOBS) -ra
+REHEARSED = book tests/ladder tests/sim/test_hardware.py
 CUDA_FILES = $(wildcard kernels/*.cu kernels/*.cuh kernels/support/*.cu kernels/support/*.cuh)
 
-.PHONY: help lab update progress author bench test test-gpu test-released book record check-recordings lint install install-dev
+.PHONY: help lab update progress author bench test test-gpu rehearse test-released book record check-recordings lint install install-dev
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /make \1: /p' Makefile
@@ -46,6 +49,13 @@ test: install-dev ## run the tests and every chapter
 
 test-gpu: install-dev ## the same on a GPU; fails without one
 	LADDERKIT_BACKEND=gpu $(PYTEST) --dist loadgroup $(TESTS) $(ARGS)
+
+rehearse: install-dev ## run the rungs' tests and the chapters on this GPU, as each of CARDS
+	@failed=; for card in $(CARDS); do \
+		echo "== Rehearsing $$card"; \
+		LADDERKIT_BACKEND=gpu LADDERKIT_CARD=$$card \
+			$(PYTEST) --dist loadgroup $(REHEARSED) $(ARGS) || failed="$$failed $$card"; \
+	done; test -z "$$failed" || { echo "Failed as:$$failed"; exit 1; }
 
 test-released: install-dev ## run the released chapters, which readers hold, on today's code
 	$(PYTHON) tools/released.py

@@ -15,7 +15,8 @@ parts:
       - file: book/academy/09_diagnosis_loop
       - file: book/academy/10_playbook
       - file: book/academy/11_split
-      - file: book/academy/12_hopper
+      - file: book/academy/12_mma
+      - file: book/academy/13_hopper
   - caption: Method
     chapters:
       - file: book/method/benchmark_discipline

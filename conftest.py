@@ -1,10 +1,15 @@
 """What the tests and the chapters (run by nbval) have in common."""
 
+import contextlib
+import os
+
 import nbval.kernel
 import pytest
 
 from ladderkit import LadderError
-from ladderkit.runtime.backend import has_gpu
+from ladderkit.runtime.backend import has_gpu, named_card
+
+GPU_BYTES_EACH = 4 * 2**30  # A CUDA context, and the largest product of a test or chapter
 
 start_once = nbval.kernel.start_new_kernel
 
@@ -21,8 +26,20 @@ def pytest_configure():
     nbval.kernel.start_new_kernel = start_kernel
     try:
         has_gpu()
+        named_card()
     except LadderError as error:  # One clear line, before any worker starts.
         raise pytest.UsageError(str(error)) from error
+
+
+def pytest_xdist_auto_num_workers():
+    """With a GPU, only as many workers as its memory holds."""
+    with contextlib.suppress(LadderError):  # pytest_configure reports it.
+        if has_gpu():
+            import cupy
+
+            memory = cupy.cuda.runtime.getDeviceProperties(0)["totalGlobalMem"]
+            return max(1, min(os.cpu_count() or 1, memory // GPU_BYTES_EACH))
+    return None
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -2,12 +2,25 @@
 
 import re
 from html import escape
+from pathlib import Path
 from typing import Any
 
 from docutils import nodes
 
+from ladderkit.paths import RENAMED
+
 PLACEHOLDER = "ADDRESS"  # Of the repository, in Getting Started
 _WHILE_UNKNOWN = re.compile(r"<!-- address -->.*?<!-- /address -->\n*", re.DOTALL)
+_REDIRECT = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<title>This chapter has moved</title>
+<link rel="canonical" href="{page}">
+<script>location.replace("{page}" + location.search + location.hash)</script>
+<meta http-equiv="refresh" content="1; url={page}">
+<p>This chapter is now <a href="{page}">{page}</a>.</p>
+</html>
+"""
 
 
 def jupyter_slug(heading: str) -> str:
@@ -45,9 +58,17 @@ def _say_how_to_start_on_colab(app: Any, doctree: nodes.document, name: str) -> 
         section.insert(section.index(notice.parent) + 1, nodes.raw("", html, format="html"))
 
 
+def _redirect_old_addresses(app: Any, error: Exception | None) -> None:
+    """A renamed chapter's old page leads to the new one, and to the same heading on it."""
+    for old, new in RENAMED.items() if error is None else ():
+        for page in Path(app.outdir).glob(f"book/*/{new}.html"):
+            page.with_stem(old).write_text(_REDIRECT.format(page=page.name), encoding="utf-8")
+
+
 def setup(app: Any) -> dict[str, bool]:
     app.add_config_value("book_repository", "", "env")
     app.connect("source-read", _fill_in_address)
     app.connect("doctree-resolved", _number_cuda_cells)
     app.connect("doctree-resolved", _say_how_to_start_on_colab)
+    app.connect("build-finished", _redirect_old_addresses)
     return {"parallel_read_safe": True}

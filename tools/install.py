@@ -7,6 +7,7 @@ It needs only the standard library.
 import argparse
 import hashlib
 import json
+import os
 import runpy
 import shutil
 import subprocess
@@ -34,7 +35,12 @@ def choose_extras(dev: bool) -> "list[str]":
     """The extras for this machine and the running Python."""
     machine = runpy.run_path(str(ROOT / "src/ladderkit/runtime/machine.py"))
     cuda = machine["suitable_cuda"](machine["read_driver"]())
-    return gpu_extras(cuda, machine["installed_cupys"]()) + ["dev"] * dev
+    extras = gpu_extras(cuda, machine["installed_cupys"]())
+    if extras and (reason := machine["lacks_cupy"](sys.version_info[:2])):
+        if os.environ.get("LADDERKIT_BACKEND", "").strip().lower() != "sim":
+            raise RuntimeError(reason)
+        extras = []
+    return extras + ["dev"] * dev
 
 
 def pip(*arguments: str) -> None:
@@ -94,6 +100,8 @@ def main() -> int:
             return subprocess.run([VENV_PYTHON, __file__, *sys.argv[1:]]).returncode
     except subprocess.CalledProcessError:
         sys.exit("Set-up stopped at the error above. Mend it and run the same command again.")
+    except RuntimeError as error:
+        sys.exit(str(error))
     except KeyboardInterrupt:
         sys.exit("Set-up was interrupted. Run the same command again to resume.")
     return 0

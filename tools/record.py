@@ -104,6 +104,8 @@ def main() -> int:
     names = parser.parse_args().names
     os.environ["LADDERKIT_BACKEND"] = "gpu"
     try:
+        if backend.named_card():
+            raise LadderError(f"A rehearsal is no recording. Unset {backend.CARD_VARIABLE}.")
         failed = Recorder(stamps.ROOT, backend.current().device.name).record(names)
     except LadderError as error:
         print(error, file=sys.stderr)

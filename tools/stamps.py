@@ -21,6 +21,7 @@ import outputs
 from ladderkit.benchmarking import ALL_SHAPES, SUITE, recording
 from ladderkit.cli.notebooks import code_hash, short_hash
 from ladderkit.paths import write_atomically
+from ladderkit.runtime.backend import CARD_VARIABLE
 
 ROOT = Path(__file__).resolve().parents[1]
 TAG = "recorded"  # Of the cell that states the card and date, and the stamp's key in the metadata.
@@ -99,7 +100,8 @@ def _replayed(notebook: NotebookNode, path: Path, root: Path) -> list[str]:
     memo = root / "_build/replayed" / path.stem
     known, *hashes = memo.read_text().split() if memo.is_file() else [""]
     if known != inputs:
-        env = {name: value for name, value in os.environ.items() if name != recording.VARIABLE}
+        unset = (recording.VARIABLE, CARD_VARIABLE)
+        env = {name: value for name, value in os.environ.items() if name not in unset}
         env |= {"LADDERKIT_BACKEND": "sim", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         setup = (
             "import pathlib, ladderkit.benchmarking.recording as _recording\n"

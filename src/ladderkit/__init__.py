@@ -24,7 +24,7 @@ from .ladder.sgemm import sgemm
 from .ladder.table import LADDER
 from .reviewing import review
 from .runtime import backend as _backend
-from .runtime.backend import current_device
+from .runtime.backend import card, current_device
 from .runtime.cublas import gemm as cublas_gemm
 from .tracing import trace
 from .verification import verify
@@ -39,6 +39,7 @@ __all__ = [
     "Reference",
     "Task",
     "benchmark",
+    "card",
     "cublas_gemm",
     "current_device",
     "diff",

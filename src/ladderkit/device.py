@@ -1,10 +1,7 @@
 """Facts about a GPU: its limits, and its ceilings."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any
-
-from .errors import InputError
 
 MAX_BLOCK_THREADS = 1024
 MAX_STATIC_SHARED = 48 * 1024
@@ -43,10 +40,25 @@ class Device:
         return self.capability >= (7, 0) and not any(part in self.name for part in emulated)
 
     @property
+    def has_tf32(self) -> bool:
+        """Whether its Tensor Cores take TF32, and with it bfloat16."""
+        return self.capability >= (8, 0)
+
+    @property
     def peak_tflops(self) -> float:
         """The FP32 ceiling: every lane finishes one FMA, which is two FLOPs, in every cycle."""
         lanes = 64 if self.capability in {(6, 0), (7, 0), (7, 2), (7, 5), (8, 0)} else 128
         return 2 * lanes * self.sms * self.clock_hz / 1e12
+
+    @property
+    def flops_per_byte(self) -> float:
+        """The roofline's corner: what a kernel must get from each byte to reach the FP32 peak."""
+        return self.peak_tflops * 1e12 / self.bytes_per_second
+
+    @property
+    def wavefronts_per_second(self) -> float:
+        """Shared memory's ceiling. An SM serves 128 bytes a cycle, but Turing's only 64."""
+        return self.sms * self.clock_hz / (2 if self.capability == (7, 5) else 1)
 
 
 def read_device(card: Any) -> Device:
@@ -91,29 +103,6 @@ H100 = Device(
 SIMULATED = replace(H100, name="the simulator", capability=(8, 0))
 
 
-# Families of cards: their capability, and the KiB of shared memory that one block may have. From
-# the table of technical specifications in NVIDIA's CUDA C++ Programming Guide.
-_FAMILIES = {
-    r"V100": ((7, 0), 96),
-    r"T4|RTX20\d0|GTX16\d0": ((7, 5), 64),
-    r"A100|A30": ((8, 0), 163),
-    r"A10G?|A40|RTX30\d0|RTXA\d000": ((8, 6), 99),
-    r"L4|L40S?|RTX40\d0": ((8, 9), 99),
-    r"G?H[12]00": ((9, 0), 227),
-    r"G?B200": ((10, 0), 227),
-    r"RTX50\d0": ((12, 0), 99),
-}
-
-
-def launch_limits(card: "str | Device") -> Device:
-    """A device that refuses the launches that card would. Its other figures are the H100's."""
-    if isinstance(card, Device):
-        return card
-    name = re.sub(r"NVIDIA|GEFORCE|TESLA|(?<=[XA-Z])[ _-]+(?=A?\d)", "", str(card).upper()).strip()
-    for pattern, (capability, kib) in _FAMILIES.items():
-        if re.match(rf"(?:{pattern})(?:TI)?\b", name):
-            return replace(H100, name=card, capability=capability, shared_per_block=1024 * kib)
-    raise InputError(
-        f"There is no card {card!r}. Name one such as T4, V100, A100, A10, L4, H100, B200, "
-        "GTX 1660 or RTX 2060 to 5090."
-    )
+def simulated(card: Device) -> Device:
+    """What the simulator is when it stands in for `card`. It lacks Hopper's instructions."""
+    return SIMULATED if card.is_hopper else replace(card, name=f"{card.name} (simulated)")

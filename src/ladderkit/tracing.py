@@ -17,6 +17,7 @@ from .errors import InputError, NotSimulated, TooLarge, spell_sizes
 from .kernel import Kernel
 from .ladder.rungs import as_kernel
 from .sim import Simulator
+from .sim.code import load_code
 from .sim.counters import WarpAccess
 
 DEFAULT_DIMS = (64, 64, 64)
@@ -104,6 +105,7 @@ class Trace(Tabular, Counts):
     dims: Dims
     by_line: dict[int, Counts]
     source: str
+    shared_bytes: int = 0  #: Of one block, static and dynamic.
     _examples: dict[tuple[int, str, str], WarpAccess] = field(compare=False)
 
     def line_of(self, text: str) -> int:
@@ -121,7 +123,7 @@ class Trace(Tabular, Counts):
     def access(
         self, line: int | str | None = None, space: str | None = None, kind: str | None = None
     ) -> WarpAccess:
-        """The costliest request of one warp on a line: its `offsets`, `width` and `cost`.
+        """The costliest request of one warp on a line: its `offsets`, `width`, `cost` and `lines`.
 
         `line` is a number or a piece of the line's text; without it, any line will do. `space` may
         narrow it to "global" or "shared", and `kind` to "load" or "store".
@@ -210,6 +212,7 @@ def trace(kernel: Kernel | str, dims: Any = DEFAULT_DIMS) -> Trace:
         dims=dims,
         by_line={line: Counts(**counts) for line, counts in by_line.items()},
         source=plan.program.text,
+        shared_bytes=load_code(plan.program).static_shared + plan.kernel.shared,
         _examples=counters.examples,
     )
 

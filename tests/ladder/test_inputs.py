@@ -6,7 +6,7 @@ from products import assert_right, host, multiply, normal
 
 import ladderkit as lk
 
-RUNGS = ["tiled", "warp_tiled", "wmma", "split", "auto"]
+RUNGS = ["tiled", "warp_tiled", "wmma", "split", "mma", "auto"]
 ONLY_ON_GPU = [name for name in lk.LADDER if name not in RUNGS]
 every_rung = pytest.mark.parametrize(
     "name", [*RUNGS, *(pytest.param(name, marks=pytest.mark.gpu) for name in ONLY_ON_GPU)]
@@ -35,7 +35,8 @@ LAYOUTS = {
 def test_any_layout_of_all_three(name, layout):
     a, b = (np.round(3 * m) for m in normal((16, 32, 48)))
     A, B, C = (LAYOUTS[layout](lk.xp.asarray(m)) for m in (a, b, np.ones((16, 48), np.float32)))
-    assert lk.rung(name)(A, B, C, 16, 32, 48).fallback is None or name.startswith("hopper")
+    kernel = lk.rung(name)  # Only the card may make it fall back.
+    assert kernel(A, B, C, 16, 32, 48).fallback == kernel.resolve((16, 32, 48)).fallback
     assert np.array_equal(host(C).ravel()[: 16 * 48], (a @ b).ravel())
 
 

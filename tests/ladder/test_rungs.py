@@ -20,6 +20,7 @@ SMALL_TILES = {
     "warp_tiled": {"BM": 32, "BN": 64, "BK": 16, "TM": 4, "TN": 4, "STAGES": 2},
     "wmma": {"BM": 32, "BN": 64, "BK": 16, "WM": 32, "WN": 32, "STAGES": 2},
     "split": {"BM": 32, "BN": 32, "BK": 16, "WM": 16, "WN": 32, "STAGES": 3},
+    "mma": {"BM": 32, "BN": 64, "BK": 32, "WM": 32, "WN": 16, "STAGES": 2, "BAND": 3},
     "hopper": {"BN": 128, "STAGES": 2, "CLUSTER": 1},
     "hopper_split": {"STAGES": 2, "CLUSTER": 1},
 }

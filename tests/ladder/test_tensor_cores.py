@@ -9,17 +9,17 @@ from products import assert_right, host, multiply, normal
 import ladderkit as lk
 from ladderkit.benchmarking import timing
 from ladderkit.device import H100
-from ladderkit.runtime import backend, cublas
+from ladderkit.runtime import cublas
 from ladderkit.sim import Simulator
 from ladderkit.verification.accuracy import Reference
 
-HALF_RUNGS = ["wmma", pytest.param("hopper", marks=pytest.mark.gpu)]
+HALF_RUNGS = ["wmma", "mma", pytest.param("hopper", marks=pytest.mark.gpu)]
 SPLIT_RUNGS = ["split", pytest.param("hopper_split", marks=pytest.mark.gpu)]
 
 
 def own_code(name):
-    if name.startswith("hopper") and not backend.current().device.is_hopper:
-        pytest.skip("needs a Hopper GPU")
+    if reason := lk.rung(name).resolve((16, 16, 16)).fallback:
+        pytest.skip(reason)
     return lk.rung(name)
 
 
@@ -68,18 +68,14 @@ def test_compute_only_multiplies_or_refuses(name):
 
 
 def run_simulated(name, device, dtype=np.float32):
-    class Card(Simulator):
-        pass
-
-    Card.device = device
     a, b = (m.astype(dtype) for m in normal((16, 16, 16)))
-    c, simulator = np.empty((16, 16), np.float32), Card()
+    c, simulator = np.empty((16, 16), np.float32), Simulator(device=device)
     run = lk.rung(name).run_on(simulator, a, b, c, (16, 16, 16))
     assert Reference(a, b).error(c, lk.rung(run.ran).precision).ok
     return run
 
 
-@pytest.mark.parametrize("name", ["wmma", "split", "hopper", "hopper_split"])
+@pytest.mark.parametrize("name", ["wmma", "split", "mma", "hopper", "hopper_split"])
 def test_without_tensor_cores(name):
     run = run_simulated(name, replace(H100, name="GTX 1080", capability=(6, 1)))
     assert (run.ran, run.fallback) == ("warp_tiled", "GTX 1080 has no Tensor Cores")
@@ -185,7 +181,7 @@ def test_values_that_are_not_finite(name, value):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["wmma", "split", "hopper", "hopper_split", "auto"])
+@pytest.mark.parametrize("name", ["wmma", "split", "mma", "hopper", "hopper_split", "auto"])
 def test_a_call_neither_waits_nor_grows(name):
     kernel, dims, xp = lk.rung(name), (2048, 2048, 2048), lk.xp
     A, B = map(xp.asarray, normal(dims))
@@ -194,7 +190,8 @@ def test_a_call_neither_waits_nor_grows(name):
     with xp.cuda.using_allocator(pool.malloc):
         kernel(A, B, C, *dims)
         first = pool.total_bytes()
-        timing.hold_gpu(2.0)
+        for _ in range(4):  # One launch of 2 s would meet a display's watchdog.
+            timing.hold_gpu(0.5)
         for _ in range(10):
             kernel(A, B, C, *dims)
         assert not xp.cuda.get_current_stream().done

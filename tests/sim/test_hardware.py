@@ -80,7 +80,7 @@ def sanitize(tool, *arguments):
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 @pytest.mark.parametrize(
-    "names", [lk.LADDER[:6], lk.LADDER[6:8], lk.LADDER[8:], ["auto"]], ids="+".join
+    "names", [lk.LADDER[:6], lk.LADDER[6:8], ["mma"], lk.LADDER[9:], ["auto"]], ids="+".join
 )
 def test_the_sanitizer_finds_nothing(tool, names):
     done = sanitize(tool, *names)

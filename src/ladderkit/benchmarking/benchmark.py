@@ -36,8 +36,8 @@ def benchmark(
 
     For kernels with a task, `dims` is a dict of its sizes, and the data is the task's. Unless the
     sizes are M, K and N, speeds are in GB/s, beside a copy that moves as many bytes.
-    The names `wmma` and `hopper` give two rows, compute-only and end-to-end. Without a GPU, or
-    with `live=False`, the result is a recording and says so.
+    The names `wmma`, `mma` and `hopper` give two rows, compute-only and end-to-end. Without a GPU,
+    or with `live=False`, the result is a recording and says so.
     """
     kernels = recording.several(kernels)
     tasks = [each.task for each in kernels if isinstance(each, Kernel)]
@@ -74,10 +74,12 @@ def _expand(kernels: Iterable[str | Kernel], device: Device, dims: Dims) -> list
 
 def _baselines(kernels: list[Kernel], device: Device) -> list[str]:
     """SGEMM beside any product; TF32 beside an emulation of FP32; and each kernel's own like."""
-    wanted = {kernel.precision for kernel in kernels if has_cublas_like(kernel)}
+    wanted = {
+        cublas.like(kernel.precision, device) for kernel in kernels if has_cublas_like(kernel)
+    }
     emulates = any(isinstance(k, TensorCoreRung | Auto) and k.precision == "fp32" for k in kernels)
     wanted |= {"fp32"} if wanted or not kernels else set()
-    wanted |= {"tf32"} if emulates and device.capability >= (8, 0) else set()
+    wanted |= {"tf32"} if emulates and device.has_tf32 else set()
     return [precision for precision in cublas.LABELS if precision in wanted]
 
 

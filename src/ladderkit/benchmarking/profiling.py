@@ -3,6 +3,7 @@
 import csv
 import os
 import pickle
+import re
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..compiler import compile_program
+from ..device import Device
 from ..dims import Dims, check_dims
 from ..display import Table, Tabular
 from ..errors import InputError, LaunchError, SetupError, public, spell_sizes
@@ -41,6 +43,7 @@ COUNTERS = {
     "l1_busy_percent": "l1tex__throughput.avg.pct_of_peak_sustained_active",
     "dram_busy_percent": "dram__throughput.avg.pct_of_peak_sustained_elapsed",
 }
+_RENAMED_IN_SM_120 = {"dram_read_bytes": "dram__bytes_op_read.sum"}
 # Why a warp could not issue, by ncu's name.
 STALLS = {
     "long_scoreboard": "waiting for global memory",
@@ -109,17 +112,19 @@ def _figure(value: float | None) -> object:
     return value if isinstance(value, int) else f"{value:.2f}"
 
 
-def profile(kernel: str | Kernel, dims: Dims = (1024, 1024, 1024)) -> Profile:
+def profile(kernel: str | Kernel, dims: Dims = (1024, 1024, 1024), *, live: bool = True) -> Profile:
     """A few of ncu's counters and stall reasons, for the kernel's main launch.
 
-    Without a GPU, without ncu or without leave to profile, it gives the recording and says so.
+    With `live=False`, or without a GPU, ncu or leave to profile, it gives the labelled recording.
     """
     chosen = as_kernel(kernel)
     if not isinstance(chosen.task, Product):
         raise InputError(f"profile is for products. For {chosen.label}, use lk.trace or lk.review.")
     dims, note = check_dims(dims, smallest=1), ""
     try:
-        found = recording.measure("profile", lambda: _run_ncu(chosen, dims), [chosen], dims)
+        found = recording.measure(
+            "profile", lambda: _run_ncu(chosen, dims), [chosen], dims, live=live
+        )
     except NoProfiler as error:
         if recording.is_on():
             raise
@@ -139,6 +144,7 @@ def _run_ncu(kernel: Kernel, dims: Dims) -> tuple[dict[str, float], dict[str, fl
             f"{kernel.name} would fall back ({plan.fallback}). Profile {plan.kernel.name} instead."
         )
     symbol = compile_program(plan.program, backends.current().device.arch).symbol
+    metrics = counters_of(backends.installed_card())
     stalls = {name: _STALL_METRIC.format(name) for name in STALLS}
     with tempfile.TemporaryDirectory() as folder:
         job = Path(folder, "job")
@@ -148,21 +154,21 @@ def _run_ncu(kernel: Kernel, dims: Dims) -> tuple[dict[str, float], dict[str, fl
         command = [
             ncu, "--clock-control", "none", "--csv", "--print-units", "base",
             "--kernel-name-base", "mangled", "--kernel-name", symbol, "--launch-count", "1",
-            "--metrics", ",".join([*COUNTERS.values(), *stalls.values()]),
+            "--metrics", ",".join([*metrics.values(), *stalls.values()]),
             sys.executable, "-c", f"from {__name__} import launch_job; launch_job()", str(job),
         ]  # fmt: skip
         path = os.pathsep.join(filter(None, [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]))
-        environment = {**os.environ, "PYTHONPATH": path, "LC_NUMERIC": "C"}
+        environment = {**os.environ, "PYTHONPATH": path}
         try:
             done = subprocess.run(
-                command, capture_output=True, text=True, timeout=TIME_LIMIT, env=environment
+                command, capture_output=True, errors="replace", timeout=TIME_LIMIT, env=environment
             )
         except subprocess.TimeoutExpired:
             raise LaunchError(f"ncu took over {TIME_LIMIT} s. Use a smaller shape.") from None
     values = read_report(done.stdout, done.stderr)
     counters = {
         name: values[metric] if name.endswith("percent") else round(values[metric])
-        for name, metric in COUNTERS.items()
+        for name, metric in metrics.items()
         if metric in values
     }
     if "fma_instructions" in counters:
@@ -170,13 +176,25 @@ def _run_ncu(kernel: Kernel, dims: Dims) -> tuple[dict[str, float], dict[str, fl
     return counters, {name: values[metric] for name, metric in stalls.items() if metric in values}
 
 
+def counters_of(device: Device) -> dict[str, str]:
+    """ncu's name for each counter on that card."""
+    return COUNTERS | _RENAMED_IN_SM_120 if device.capability >= (12, 0) else COUNTERS
+
+
+def _number(text: str) -> float:
+    """ncu writes 1,024.50 as the reader's locale does. Only a group of thousands has 3 digits."""
+    *whole, last = re.findall(r"\d+", text)
+    is_fraction = whole and len(last) != 3
+    return float("".join(whole) + "." * bool(is_fraction) + last)
+
+
 def read_report(output: str, errors: str = "") -> dict[str, float]:
     """Each metric's value in ncu's CSV output."""
     table = csv.DictReader(line for line in output.splitlines() if line.startswith('"'))
     values = {
-        row["Metric Name"]: float(row["Metric Value"].replace(",", ""))
+        row["Metric Name"]: _number(row["Metric Value"])
         for row in table
-        if row.get("Metric Value", "n/a") != "n/a"
+        if re.search(r"\d", row.get("Metric Value") or "")  # Not "n/a"
     }
     if values:
         return values

@@ -45,15 +45,21 @@ class Origin:
     driver: str = ""
     libraries: dict[str, str] = field(default_factory=dict)
     recorded: bool = False  # True when it was not measured by this process.
+    rehearsed: str = ""  # The card whose limits and PTX it kept to, if not its own.
 
     def __str__(self) -> str:
-        return f"{'Recorded' if self.recorded else 'Measured'} on {self.card}, {self.date}."
+        said = f"{'Recorded' if self.recorded else 'Measured'} on {self.card}, {self.date}."
+        caveat = f" It was rehearsing {self.rehearsed}, whose speed this does not show."
+        return said + caveat * bool(self.rehearsed)
+
+    def saved(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value or name != "rehearsed"}
 
     @classmethod
     def here(cls) -> "Origin":
-        gpu = backends.current()
-        today = datetime.date.today().isoformat()
-        return cls(gpu.device.name, today, *_versions())
+        real, today = backends.installed_card(), datetime.date.today().isoformat()
+        rehearsed = backends.card().name if backends.current().device != real else ""
+        return cls(real.name, today, *_versions(), rehearsed=rehearsed)
 
 
 @functools.cache
@@ -122,7 +128,7 @@ def store(
     name = hashlib.sha256(json.dumps([run, sorted(values)]).encode()).hexdigest()[:12]
     launches = {key: _launches(each, dims) for key, each in (kernels or {}).items()}
     Path(_destination()).mkdir(parents=True, exist_ok=True)
-    text = json.dumps({**run, "origin": asdict(origin), "values": values, "launches": launches})
+    text = json.dumps({**run, "origin": origin.saved(), "values": values, "launches": launches})
     write_atomically(Path(_destination(), f"{name}.json"), text + "\n")
 
 

@@ -7,11 +7,13 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, get_origin
 
+from ..device import H100, Device
 from ..dims import Dims, Sizes, by_name, check_dims
 from ..display import Table, Tabular
 from ..errors import InputError, spell_sizes
 from ..kernel import Kernel
 from ..paths import write_atomically
+from ..runtime import backend
 from . import recording
 from .recording import FORMAT_VERSION, NO_RECORDING, Origin
 
@@ -81,6 +83,11 @@ class Benchmark(Tabular):
     def __iter__(self) -> Iterator[Row]:
         return iter(self.rows)
 
+    @property
+    def card(self) -> Device:
+        """The card whose speeds these are. For a recording, that may not be yours."""
+        return backend.card(self.origin.card) if self.origin else H100
+
     def table(self) -> Table:
         notes = [f"{spell_sizes(self.dims)}. {self.origin or NO_RECORDING}"]
         units = list(dict.fromkeys(row.unit for row in self.rows))
@@ -90,8 +97,8 @@ class Benchmark(Tabular):
             label = row.label + (f" → {row.ran}" if row.fallback else "")
             if row.fallback:
                 notes.append(f"{row.label} fell back to {row.ran}: {row.fallback}.")
-            elif row.label == "auto":
-                notes.append(f"auto chose {row.ran}.")
+            elif row.ran not in row.label:  # auto's rung, or a rung's tile for this card
+                notes.append(f"{row.label} chose {row.ran}.")
             ratio = f"{row.ratio:.2f} × {row.baseline.removeprefix('cuBLAS ').split(',')[0]}"
             time = f"{row.ms:.4g} ±{row.spread / 2:.1%}"
             kind = f"{row.arithmetic}, {row.includes}" if row.tensor_cores else row.arithmetic
@@ -123,7 +130,7 @@ class Benchmark(Tabular):
             {
                 "format_version": FORMAT_VERSION,
                 "dims": by_name(self.dims) if isinstance(self.dims, Sizes) else self.dims,
-                **(asdict(self.origin) if self.origin else {}),
+                **(self.origin.saved() if self.origin else {}),
                 "kernels_hash": hashlib.sha256(keys.encode()).hexdigest()[:16],
                 "rows": [row.saved() for row in self.rows],
                 "missing": self.missing,
@@ -148,7 +155,8 @@ class Benchmark(Tabular):
             origin = None
             if "card" in saved:
                 facts = (saved[name] for name in ("card", "date", "driver", "libraries"))
-                origin = _checked(replace(Origin(*facts), recorded=True))
+                origin = replace(Origin(*facts), rehearsed=saved.get("rehearsed", ""))
+                origin = _checked(replace(origin, recorded=True))
             rows = tuple(_checked(Row(**row)) for row in saved["rows"])
             if not all(isinstance(label, str) for label in saved["missing"]):
                 raise TypeError(f"`missing` is {json.dumps(saved['missing'])}")

@@ -86,7 +86,7 @@ class _Bench:
     def add_kernel(self, kernel: Kernel) -> None:
         moved = 0
         if kernel.is_plain:
-            (A, B, C), check = self._product(kernel.dtype, np.float32)
+            (A, B, C), check = self._product(kernel.takes, np.float32)
             call: Callable[[], Any] = functools.partial(kernel, A, B, C, *self._dims)
         else:
             if isinstance(kernel.task, Product) and has_cublas_like(kernel):
@@ -131,7 +131,8 @@ class _Bench:
         if not error.ok:
             message = f"{label} is not timed: its error is {error.worst:.3g} times the bound."
             raise KernelFault(Fault("wrong-result", None, message, dims=self._dims))
-        baseline = self._add_copy(moved) if moved else cublas.LABELS[facts["precision"]]
+        like = cublas.like(facts["precision"], self._gpu.device)
+        baseline = self._add_copy(moved) if moved else cublas.LABELS[like]
         self._append(label, key, call, error.frobenius, facts, baseline, moved)
 
     def _append(
@@ -162,7 +163,8 @@ def _what_ran(
 ) -> dict[str, Any]:
     """The fields of a Row that depend on which code produced C. No kernel means a baseline."""
     ran, fallback, includes = label, None, "compute-only"
-    tensor_cores = precision not in ("fp32", "fp64") and backends.current().device.has_tensor_cores
+    device = backends.current().device
+    tensor_cores = precision == "fp16" or (precision in ("tf32", "bf16") and device.has_tf32)
     if kernel is not None:
         ran, fallback, planned = run.ran, run.fallback, kernel.resolve(dims).kernel
         if not fallback and planned is not kernel:
@@ -173,7 +175,7 @@ def _what_ran(
         precision, tensor_cores = actual.precision, actual.tensor_cores
     return {
         "ran": ran, "fallback": fallback, "includes": includes,
-        "precision": precision, "tensor_cores": tensor_cores,
+        "precision": precision, "tensor_cores": tensor_cores and device.has_tensor_cores,
     }  # fmt: skip
 
 

@@ -1,20 +1,22 @@
 """What this machine has, what it lacks, and the command that mends it."""
 
 import os
+import platform
 import re
 import sys
+import tempfile
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 from .. import compiler
+from ..compiler.nvrtc import compile_afresh
 from ..errors import LadderError
 from ..runtime import backend, machine
 from ..runtime.machine import Driver
 
 _DRIVER_SETTINGS = Path("/proc/driver/nvidia/params")
-# A program with an include path of its own is never taken from the disk cache.
-_HEADER_PROBE = compiler.Program("#include <mma.h>\n__global__ void k() {}", "k", options=("-I.",))
+_HEADER_PROBE = compiler.Program("#include <mma.h>\n__global__ void k() {}", "k")
 _PIP = "python -m pip"
 
 
@@ -123,7 +125,7 @@ def _compiler(card: Driver | None) -> Finding:
 
 def _headers(card: Driver | None) -> Finding:
     try:
-        compiler.compile_program(_HEADER_PROBE)
+        compile_afresh(_HEADER_PROBE, compiler.SIMULATED_ARCH)
     except (LadderError, ImportError) as error:
         found = f"CUDA's headers are missing or unusable: {str(error).splitlines()[0]}"
         return Finding("headers", found, _reinstall(card), problem=True)
@@ -139,6 +141,8 @@ def _headers(card: Driver | None) -> Finding:
 
 def _cupy(card: Driver) -> Finding:
     cupys = machine.installed_cupys()
+    if not cupys and (reason := machine.lacks_cupy(sys.version_info[:2])):
+        return Finding("CuPy", "Not installed.", reason, problem=True)
     if not cupys:
         cuda = machine.suitable_cuda(card) or 12
         cure = f'Run `make lab`, or `{_PIP} install ".[cuda{cuda}]"` from the course\'s folder.'
@@ -157,15 +161,22 @@ def _trial(card: Driver | None) -> Finding:
     """Use what a chapter uses. On a GPU that is CuPy's own kernels, and cuBLAS."""
     try:
         if not backend.has_gpu():
-            return Finding("backend", "The simulator. Counts are live; times are recordings.")
+            role = f", as {named.name}" if (named := backend.named_card()) else ""
+            found = f"The simulator{role}. Counts are live; times are recordings."
+            return Finding("backend", found)
         ones = backend.current().xp.ones((8, 8), "float32")
         total = float((ones @ (ones + ones)).sum())
     except Exception as error:  # CuPy's and the loader's errors have no common base.
         cure = _reinstall(card) if card else "Unset LADDERKIT_BACKEND."
+        if backend.CARD_VARIABLE in str(error):
+            cure = f"Change or unset {backend.CARD_VARIABLE}."
+        elif sys.platform == "win32" and not (sys.prefix + tempfile.gettempdir()).isascii():
+            cure = r"CuPy needs ASCII paths. Put the course in C:\course, and set TMP to C:\tmp."
         return Finding("backend", f"{type(error).__name__}: {error}", cure, problem=True)
     if total != 2 * 8**3:
         return Finding("backend", "cuBLAS gave a wrong product.", _reinstall(card), problem=True)
-    return Finding("backend", "The GPU. A product through CuPy and cuBLAS is right.")
+    name = backend.current_device().name
+    return Finding("backend", f"{name}. A product through CuPy and cuBLAS is right.")
 
 
 def _profiler() -> Finding:
@@ -173,11 +184,13 @@ def _profiler() -> Finding:
     if ncu is None:
         found = "ncu was not found, so hardware counters are shown from recordings."
         return Finding("profiler", found, "For your own, install NVIDIA Nsight Compute.")
-    if sys.platform == "win32":
-        cure = "If refused, allow counters in NVIDIA Control Panel, under Developer."
-        return Finding("profiler", ncu, cure)
-    settings = _DRIVER_SETTINGS.read_text() if os.access(_DRIVER_SETTINGS, os.R_OK) else ""
-    if "RmProfilingAdminOnly: 1" not in settings:
+    if sys.platform == "win32" or "microsoft" in platform.release().lower():  # Or WSL
+        cure = "If refused, allow counters in Windows' NVIDIA Control Panel, under Developer."
+        return Finding("profiler", f"{ncu}. By default Windows forbids reading counters.", cure)
+    if not os.access(_DRIVER_SETTINGS, os.R_OK):
+        cure = 'Try `lk.profile("naive")`. If it is refused, counters are shown from recordings.'
+        return Finding("profiler", f"{ncu}. The driver does not say who may use it.", cure)
+    if "RmProfilingAdminOnly: 1" not in _DRIVER_SETTINGS.read_text():
         return Finding("profiler", ncu)
     if os.geteuid() == 0:
         cure = "If refused in a container, start it with `--cap-add SYS_ADMIN`."

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..paths import COPIED, PACKAGE, write_atomically
+from ..paths import COPIED, PACKAGE, RENAMED, write_atomically
 from . import checkout, notebooks
 from .notebooks import work_hash
 
@@ -40,6 +40,9 @@ class Workspace:
                     self._carry_over(name, page.readers, page.published)
                 if page.published:
                     self._refresh(name, page.published)
+            for old in sorted(self._files.keys() | _released_cells().keys()):
+                if old not in self._pages and _now(old) in self._pages:
+                    self._retire(old)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -79,7 +82,9 @@ class Workspace:
         self._files.setdefault(name, {}).update(origin)
 
     def _base(self, name: str) -> set[str]:
-        released = json.loads(_RELEASED_CELLS.read_bytes()).get(name, "")
+        released = {_now(old): cells for old, cells in _released_cells().items()}.get(
+            _now(name), ""
+        )
         return set(self._files.get(name, {}).get("cells", released).split())
 
     def _refresh(self, name: str, published: bytes) -> None:
@@ -97,6 +102,22 @@ class Workspace:
                 self.newer.append(name)
                 return
         self._note_origin(name, published)
+
+    def _retire(self, old: str) -> None:
+        """Remove a renamed chapter's old file, unless it is the reader's or they link to it."""
+        if (found := self._read(old)) is None:
+            self._files.pop(old, None)
+        elif not self._stems_from(old, found):
+            self.edited.append(old)
+            self.newer.append(old)
+        elif not any(Path(old).name.encode() in (self._read(each) or b"") for each in self.edited):
+            if not self._is_certain:
+                self._set_aside(old, found)
+            self._remove(old)
+
+    def _remove(self, name: str) -> None:
+        (self.directory / name).unlink()
+        self._files.pop(name, None)
 
     def _carry_over(self, name: str, work: bytes, published: bytes | None) -> None:
         entry, found = self._files.setdefault(name, {}), self._read(name)
@@ -127,27 +148,46 @@ class Workspace:
 
     def update(self, wanted: Sequence[str] = ()) -> list[str]:
         """Take the newer version of these chapters, or of all. Gives a sentence on each."""
-        stems = {Path(name).stem: name for name in self._pages}
-        if unknown := [each for each in wanted if Path(each).stem not in stems]:
+        stems = {Path(name).stem for name in self._pages}
+        if unknown := [each for each in wanted if Path(_now(each)).stem not in stems]:
             chapters = " ".join(Path(name).stem for name in self.newer) or "none"
             raise InputError(f"There is no chapter {unknown[0]}. With a newer version: {chapters}.")
-        chosen = {stems[Path(each).stem] for each in wanted} or self.newer
+        chosen = {Path(_now(each)).stem for each in wanted or self.newer}
         with self._writing():
-            return [self._take(name) for name in [*self.newer] if name in chosen]
+            return [self._take(name) for name in [*self.newer] if Path(_now(name)).stem in chosen]
 
     def _take(self, name: str) -> str:
-        found, published = self._read(name), self._pages[name].published
+        found, published = self._read(name), self._pages[now := _now(name)].published
         assert found is not None and published
         place = self._set_aside(name, found)
-        mine, new, content, kept = notebooks.parse(found), notebooks.parse(published), published, 0
+        content = published
+        if now != name:  # The reader may have begun on the new file too.
+            content = self._read(now) or published
+            if now in self.edited:
+                self._set_aside(now, content)
+        mine, new, kept = notebooks.parse(found), notebooks.parse(content), 0
         if mine and new:
             merged, kept = notebooks.merge(mine, new, self._base(name))
             content = (json.dumps(merged, indent=1, ensure_ascii=False) + "\n").encode()
-        self._write(name, content)
-        self._note_origin(name, published)
+        self._write(now, content)
+        if now == name:
+            self._note_origin(name, published)
+        else:
+            self._remove(name)
         self.newer.remove(name)
         cells = f", with {kept} cell{'s' * (kept > 1)} of yours" * bool(kept)
-        return f"{name} is up to date{cells}. Your earlier copy is {place}."
+        state = "up to date" if now == name else f"now {now}"
+        return f"{name} is {state}{cells}. Your earlier copy is {place}."
+
+
+def _now(name: str) -> str:
+    """What the course calls that file today."""
+    stem = Path(name).stem
+    return name.replace(stem, RENAMED.get(stem, stem))
+
+
+def _released_cells() -> dict[str, str]:
+    return dict(json.loads(_RELEASED_CELLS.read_bytes()))
 
 
 def _read_record(path: Path) -> dict[str, dict[str, Any]]:

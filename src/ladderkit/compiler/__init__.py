@@ -1,6 +1,6 @@
 """From CUDA text to PTX or a cubin. None of it needs a GPU."""
 
-from .nvrtc import SIMULATED_ARCH, architectures, compile_program, include_folders, version
+from .nvrtc import SIMULATED_ARCH, architectures, compile_program, include_folders, target, version
 from .program import Compiled, Program, Resources, check_shared
 
 __all__ = [
@@ -12,5 +12,6 @@ __all__ = [
     "check_shared",
     "compile_program",
     "include_folders",
+    "target",
     "version",
 ]

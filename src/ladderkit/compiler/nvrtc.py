@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..device import MAX_STATIC_SHARED
+from ..device import MAX_STATIC_SHARED, Device
 from ..errors import CompileError, CompileLimit, SetupError, quote
 from . import cache, pool, signature
 from .program import Compiled, Program
@@ -19,7 +19,7 @@ SIMULATED_ARCH = "compute_80"  # One target everywhere, so that counts agree bet
 TIME_LIMIT = 30  # Seconds for PTX, unless LADDERKIT_COMPILE_SECONDS says otherwise.
 ASSEMBLY_FACTOR = 4  # A cubin gets this many times as long: assembling a large tile is slow.
 
-_CACHE_FORMAT = 2  # Raise it when _compile changes its options.
+_CACHE_FORMAT = 2  # Raise it when compile_afresh changes its options.
 _ERROR = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)$", re.MULTILINE)
 _OUT_OF_MEMORY = 1  # NVRTC's status
 
@@ -47,6 +47,12 @@ def architectures() -> list[int]:
     return list(_nvrtc().nvrtcGetSupportedArchs()[1])
 
 
+def target(device: Device) -> str:
+    """The card's architecture; or the oldest that this NVRTC knows, if it has dropped that."""
+    oldest = min(architectures())
+    return device.arch if device.capability >= divmod(oldest, 10) else f"sm_{oldest}"
+
+
 @functools.cache
 def include_folders() -> tuple[str, ...]:
     """The folders of CUDA's own headers."""
@@ -67,10 +73,10 @@ def _library() -> str:
 def compile_program(program: Program, arch: str = SIMULATED_ARCH) -> Compiled:
     """Compile for `arch`, such as `compute_80` or `sm_90a`. Results are kept on disk."""
     if _reads_other_files(program):
-        return _compile(program, arch)
+        return compile_afresh(program, arch)
     key = (_CACHE_FORMAT, version(), signature.HEADER, arch, program)
     if not (compiled := cache.load(key)):
-        cache.save(key, compiled := _compile(program, arch))
+        cache.save(key, compiled := compile_afresh(program, arch))
     return compiled
 
 
@@ -90,20 +96,35 @@ def _time_limit(to_cubin: bool) -> int:
     return int(asked) * (ASSEMBLY_FACTOR if to_cubin else 1)
 
 
-def _compile(program: Program, arch: str) -> Compiled:
+def _search_path(program: Program) -> tuple[str, list[str]]:
+    """The folder to compile in, and the way from there to each folder of CUDA's headers.
+
+    On Windows NVRTC opens no path with letters outside ASCII, such as many a user's name.
+    """
+    start, folders = os.getcwd(), list(include_folders())
+    awkward = [folder for folder in folders if not folder.isascii()]
+    if awkward and not _reads_other_files(program):  # Those are sought from the reader's folder.
+        start = awkward[0]
+    near = [folder for folder in awkward if Path(folder).anchor == Path(start).anchor]
+    return start, [os.path.relpath(each, start) if each in near else each for each in folders]
+
+
+def compile_afresh(program: Program, arch: str) -> Compiled:
+    """Compile, whatever the caches hold."""
     to_cubin = arch.startswith("sm_")
     # A compilation from NVRTC's own cache has no resource report.
     options = ["--no-cache"] if version() >= (12, 9) else []
     options += [f"-arch={arch}", f"--pre-include={signature.HEADER_NAME}"]
     options += [] if "-G" in program.options else ["-lineinfo"]
-    options += [f"-I{folder}" for folder in include_folders()]
+    start, folders = _search_path(program)
+    options += [f"-I{folder}" for folder in folders]
     if not any("std=" in option for option in program.options):
         options.append("-std=c++17")
     if to_cubin:
         options.append("--ptxas-options=-v")
     probes = not any(option.endswith("c++03") for option in program.options)
     request = (
-        os.getcwd(),
+        start,
         program.text,
         program.filename,
         {**dict(program.headers), signature.HEADER_NAME: signature.HEADER * probes},

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import CompileError, CompileLimit, InputError
-from ..paths import KERNELS
+from ..paths import KERNELS, renamed
 from .documents import cuda_in
 from .files import read_text
 from .nvrtc import compile_program, include_folders
@@ -53,6 +53,7 @@ class Source:
     def __init__(self, origin: str | Path, include: Any = (), entry: str | None = None) -> None:
         if isinstance(origin, str) and re.fullmatch(_FILENAME, origin):
             origin = Path(origin)
+        origin = renamed(origin) if isinstance(origin, Path) else origin
         self._include = _folders(include)
         self._absent: list[str] = []
         is_file = isinstance(origin, Path)
@@ -78,7 +79,7 @@ class Source:
                 continue
             is_standard = line.rest[0] == "<" and _HOST_HEADER.fullmatch(header)
             tops = (folder, self._folder, *self._include, KERNELS)
-            places = [] if is_standard else [top / header for top in tops]
+            places = [] if is_standard else [renamed(top / header) for top in tops]
             if path := next((place.resolve() for place in places if os.path.isfile(place)), None):
                 root = KERNELS if path.is_relative_to(KERNELS) else self._folder
                 known_as = Path(os.path.relpath(path, root)).as_posix()

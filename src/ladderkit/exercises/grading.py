@@ -135,7 +135,10 @@ class Grade:
 
 
 def grade(name: str, kernel: Kernel | str) -> Grade:
-    """Verify `kernel`, then hold its counts to the exercise's budget. A wrong one never raises."""
+    """Verify `kernel`, then hold its counts to the exercise's budget. A wrong one never raises.
+
+    Both happen in the simulator, so that a grade is the same on every card.
+    """
     exercise, kernel = Exercise.named(name), as_kernel(kernel)
     aside = [] if isinstance(kernel.task, Product) else [OWN_TASK]
     if not kernel.trusted:  # A trusted kernel is right on every shape.
@@ -144,9 +147,9 @@ def grade(name: str, kernel: Kernel | str) -> Grade:
         kernel = kernel.but(multiples=exercise.multiples, task=task, asked_precision=None)
     result = Grade(exercise)
     try:
-        result.verdict = verify(kernel)
+        result.verdict = verify(kernel, live=False)
         if result.verdict.ok:  # The budget's own shape may be larger than any that verify chose.
-            result.verdict = verify(kernel, exercise.dims)
+            result.verdict = verify(kernel, exercise.dims, live=False)
         if not result.verdict.ok:
             notes = result.verdict.notes  # Advice to change the exercise's terms leads nowhere.
             notes[:] = [each for each in notes if not re.search("--(multiples|precision)", each)]
@@ -161,7 +164,7 @@ def grade(name: str, kernel: Kernel | str) -> Grade:
         return result
 
     result.failed = exercise.missed(counts)
-    over = (key for key in result.failed if key in exercise.at_most)
+    over = (key for key in result.failed if key in exercise.at_most and hasattr(Counts, key))
     result.remarks = [_biggest_spender(counts, key, kernel.source) for key in over]
     if "fma_share" in result.failed:
         result.remarks.append(_biggest_overhead(counts, kernel.source))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..display import Table, Tabular, notify
 from ..errors import InputError
-from ..paths import BOOK, KERNELS, PROGRESS, readers_folder, write_atomically
+from ..paths import BOOK, KERNELS, PROGRESS, RENAMED, readers_folder, write_atomically
 
 FORMAT_VERSION = 1
 
@@ -72,7 +72,7 @@ def _read(folder: Path) -> dict[str, str]:
         saved = json.loads(path.read_bytes())
         version, solved = saved["format_version"], saved.get("solved")
         if version == FORMAT_VERSION:
-            return dict(solved)
+            return {RENAMED.get(name, name): day for name, day in dict(solved).items()}
     except FileNotFoundError:
         return {}
     except (OSError, ValueError, TypeError, KeyError) as error:

@@ -13,11 +13,13 @@ from .. import pictures
 from ..benchmarking import Benchmark, Row, recording
 from ..benchmarking.recording import NO_RECORDING
 from ..compiler import compile_program
+from ..device import H100
 from ..dims import Dims
 from ..errors import InputError, LadderError
 from ..inspection.occupancy import launchable
 from ..kernel import Kernel
 from ..ladder.rungs import as_kernel
+from ..runtime import backend
 from .choices import PAIRS, default_choices, default_frames, outwards
 from .study import Shape, Tile, is_simulated, study
 from .sweeping import DEFAULT_DIMS, check_choices, compilers, run_sweep, time_tiles
@@ -140,10 +142,10 @@ class Explorer(Experiment):
                 {"this tile": points.pop(name)},
                 f"Bytes counted by the simulator. {origin}",
             )
-            earlier = [*points.values()]
-            panels.append(
-                pictures.roofline(here, ceilings=cublas, earlier=earlier, caption=counted)
-            )
+            # Speeds belong under the roofs of the card that they were measured on.
+            timed_on = backend.installed_card() if backend.has_gpu() else H100
+            style: Any = {"ceilings": cublas, "earlier": [*points.values()], "caption": counted}
+            panels.append(pictures.roofline(here, timed_on, beside=[H100, backend.card()], **style))
         if latest:
             recent = {label: each.speed for label, each in [*speeds.items()][-_MOST_BARS:]}
             title = f"{latest.unit} by {', '.join(self._choices)}"
@@ -237,7 +239,7 @@ def tiles(
             figures without the pictures.
         choices: The parameters that get a slider, with their values; by default, all of them.
     """
-    kernel = as_kernel(kernel)
+    kernel = as_kernel(kernel).with_params().for_card()  # The file's tile, if the card takes it
     stops = check_choices(kernel, choices or default_choices(kernel))
     if not stops or SHAPE in stops:
         raise InputError(f"{kernel.name} has no parameter to explore. Give it a `#define TILE 16`.")

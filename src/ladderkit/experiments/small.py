@@ -1,4 +1,4 @@
-"""The experiments that compile nothing: banks, and precision."""
+"""The experiments that compile nothing: banks, swizzles and precision."""
 
 import functools
 from html import escape
@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..pictures.canvas import count
 from ..sim.costs import phase_lanes, wavefronts
 from ..verification.accuracy import relative_bound
-from .widget import Choices, Experiment, State, headline, side_by_side, with_start
+from .widget import Choices, Experiment, State, every_state, headline, side_by_side, with_start
 
 _DEPTHS = (16, 64, 256, 1024, 4096, 16384)
 _SIDE = 16
@@ -40,9 +40,13 @@ def _render_banks(state: State, drawn: bool = True) -> str:
             f"{story}\nLane {stray[0]}'s {kind} would start at byte {offsets[stray[0]]}, which is "
             f"misaligned. To keep {width}-byte accesses, pad by a multiple of {width // 4} floats."
         )
-    cost = count(wavefronts(offsets, width, state["op"]), "wavefront")
-    least = 32 // phase_lanes(offsets, width, state["op"])
-    picture = pictures.lanes_to_banks(offsets, width, state["op"])._repr_html_() if drawn else ""
+    return _on_banks(story, offsets, width, state["op"], drawn)
+
+
+def _on_banks(story: str, offsets: list[int], width: int, op: str, drawn: bool = True) -> str:
+    cost = count(wavefronts(offsets, width, op), "wavefront")
+    least = 32 // phase_lanes(offsets, width, op)
+    picture = pictures.lanes_to_banks(offsets, width, op)._repr_html_() if drawn else ""
     return f"{headline(f'{cost}; the minimum is {least}.')}<p>{escape(story)}</p>{picture}" + note(
         "Counted by the simulator's rule for banks, which is fitted to Hopper's counters."
     )
@@ -73,6 +77,36 @@ def banks(stride: int = 32, padding: int = 0, width: int = 4) -> Experiment:
     return Experiment(
         choices, start, _render_banks, frames, functools.partial(_render_banks, drawn=False)
     )
+
+
+def ldmatrix_offsets(layout: str, width: int, col: int) -> list[int]:
+    """The byte that each lane points to, for the 16 × 16 square at `col` of a tile of halves."""
+    offsets = []
+    for lane in range(32):
+        row, at = lane % 16, col + lane // 16 * 8
+        key = (row // 2 % 4 if width == 32 else row % 8) * (layout == "swizzled")
+        offsets.append(2 * (row * (width + 8 * (layout == "padded")) + (at ^ 8 * key)))
+    return offsets
+
+
+def _render_swizzle(state: State) -> str:
+    layout, width, col = state["layout"], state["width"], state["column"]
+    spare = f", and {8 / (width + 8):.0%} of the tile is padding" * (layout == "padded")
+    story = (
+        f"One ldmatrix reads 16 rows of 16 halves from column {col}. Rows are {width} wide{spare}."
+    )
+    return _on_banks(story, ldmatrix_offsets(layout, width, col), 16, "ld")
+
+
+def swizzle() -> Experiment:
+    """One `ldmatrix` on the banks, from a tile of halves that is plain, padded or swizzled."""
+    choices: Choices = {
+        "layout": ("plain", "swizzled", "padded"),
+        "width": (32, 64),
+        "column": (0, 16),
+    }
+    start = {"layout": "plain", "width": 64, "column": 0}
+    return Experiment(choices, start, _render_swizzle, list(every_state(choices)))
 
 
 @functools.lru_cache(maxsize=32)

@@ -5,12 +5,13 @@ import math
 from dataclasses import dataclass
 
 from ..compiler import compile_program
+from ..device import SIMULATED
 from ..dims import Dims, ceil_div
 from ..display import Table
 from ..errors import InputError, LadderError, NotSimulated, TooLarge
 from ..inspection.occupancy import Occupancy, launchable
 from ..kernel import Kernel, Product
-from ..ladder.base import row_of
+from ..ladder.base import unmet_need
 from ..pictures.tiles import depth_of
 from ..runtime import backend
 from ..tracing import Trace, largest_trace, trace
@@ -85,8 +86,7 @@ def _fitted(kernel: Kernel, dims: Dims) -> Dims:
 
 def is_simulated(kernel: Kernel) -> bool:
     """Whether the simulator runs the kernel's own code."""
-    row = row_of(kernel)
-    return not (row and row.off_hopper)
+    return not unmet_need(kernel, SIMULATED)
 
 
 def _count(kernel: Kernel) -> tuple[Trace | None, Dims]:

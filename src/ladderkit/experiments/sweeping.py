@@ -20,7 +20,7 @@ from ..errors import InputError, LadderError
 from ..inspection.occupancy import launchable
 from ..kernel import Kernel
 from ..ladder.rungs import as_kernel
-from ..runtime.backend import default_device
+from ..runtime import backend
 from .widget import State, describe
 
 Watch = Callable[[list[Any], str], Iterable[Any]]  # Passes items through, and shows the progress.
@@ -32,7 +32,7 @@ MAX_ROWS, MAX_COLUMNS = 24, 10
 @contextlib.contextmanager
 def compilers() -> Iterator[ThreadPoolExecutor]:
     """Threads that compile side by side. Ctrl-C ends what they are doing."""
-    default_device()  # Choose the backend here, and not in several threads at once.
+    backend.card()  # Choose the backend here, and not in several threads at once.
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
         try:
             yield pool

@@ -11,12 +11,14 @@ from html import escape
 from pathlib import Path
 from typing import NamedTuple
 
-from ..compiler import compile_program
-from ..device import H100
+from ..compiler import compile_program, target
+from ..device import H100, Device
 from ..display import Table, Tabular
 from ..errors import InputError, SetupError, public
 from ..kernel import Kernel
+from ..ladder.base import compiled_as, unmet_need
 from ..ladder.rungs import as_kernel
+from ..runtime import backend
 from .listing import Line, Listing
 
 _INSTRUCTION = re.compile(r"^\s*/\*[0-9a-f]{4,}\*/\s+((?:@!?\w+\s+)?([A-Z][\w.]*).*?)\s*;")
@@ -46,7 +48,8 @@ class Sass(Tabular):
     @property
     def opcodes(self) -> Counter[str]:
         """How often each exact opcode stands in the code: `opcodes["LDS"]` leaves out LDS.128."""
-        return Counter(each.opcode for each in self.instructions)
+        # Turing spells the same shared loads LDS.U.
+        return Counter(re.sub(r"^LDS\.U\b", "LDS", each.opcode) for each in self.instructions)
 
     @public
     def count(self, opcode: str) -> int:
@@ -106,22 +109,29 @@ def _disassemble(cubin: bytes) -> str:
     if tool is None:
         raise SetupError("Reading SASS needs nvdisasm. Run `pip install nvidia-cuda-nvdisasm`.")
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "kernel.cubin")
-        path.write_bytes(cubin)
-        done = subprocess.run([tool, "-c", "-g", path], capture_output=True, text=True)
+        Path(folder, "kernel.cubin").write_bytes(cubin)
+        command = [tool, "-c", "-g", "kernel.cubin"]  # By a name that is ASCII, whatever the user's
+        done = subprocess.run(
+            command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace"
+        )
     if done.returncode:
         raise SetupError(f"{tool} cannot read this compiler's code: {done.stderr.strip()}")
     return done.stdout
 
 
-def sass(kernel: Kernel | str) -> Sass:
-    """The machine code that a kernel becomes for the book's H100, on any machine.
+def sass(kernel: Kernel | str, device: Device | str | None = None) -> Sass:
+    """The machine code that a kernel becomes for a card. It needs no GPU.
 
+    By default that is the book's H100, or the card in LADDERKIT_CARD if it can run the kernel.
     `sass("tiled").count("LDS.128")` counts an opcode, `.excerpt("LDS")` shows a few lines, and
     `.main_loop()` narrows either to the loop that does the multiplying.
     """
     kernel = as_kernel(kernel)
-    compiled = compile_program(kernel.program, H100.arch)
+    if device is None:
+        named = backend.named_card()
+        device = H100 if named is None or unmet_need(kernel, named) else named
+    kernel = compiled_as(kernel, device := backend.card(device))
+    compiled = compile_program(kernel.program, arch := target(device))
     section = _disassemble(compiled.code).partition(f"\n.text.{compiled.symbol}:")[2]
     instructions: list[Instruction] = []
     labels: dict[str, int] = {}
@@ -132,9 +142,9 @@ def sass(kernel: Kernel | str) -> Sass:
         elif label := re.match(r"(\.L\w+):", row):
             labels[label[1]] = len(instructions)
         elif (found := _INSTRUCTION.match(row)) and found[2] != "NOP":
-            target = found[2].startswith("BRA") and re.search(r"\.L\w+", found[1])
-            back = labels.get(target[0]) if target else None
+            jump = found[2].startswith("BRA") and re.search(r"\.L\w+", found[1])
+            back = labels.get(jump[0]) if jump else None
             instructions.append(Instruction(found[2], " ".join(found[1].split()), line, back))
     if not instructions:
         raise SetupError(f"nvdisasm's listing has no code for {compiled.symbol}.")
-    return Sass(f"SASS of {kernel.label} for {H100.arch}", instructions)
+    return Sass(f"SASS of {kernel.label} for {arch}", instructions)

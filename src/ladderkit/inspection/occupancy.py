@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
-from ..compiler import Program, check_shared, compile_program
+from ..compiler import Program, check_shared, compile_program, target
 from ..device import Device
 from ..dims import ceil_div
 from ..display import Table, Tabular
-from ..errors import LaunchError
+from ..errors import LaunchError, public
 from ..kernel import Kernel
 from ..ladder import rungs
-from ..runtime.backend import default_device
+from ..ladder.base import compiled_as
+from ..runtime import backend
 
 _SUB_PARTITIONS = 4  # Each has a quarter of the registers, and a warp lives in one of them.
 _REGISTER_UNIT = 256  # A warp is given registers this many at a time.
@@ -79,26 +80,42 @@ class Occupancy(Tabular):
             ("Limited by", self.limited_by),
         ]
 
+    @public
+    def beside(self, *others: "Occupancy") -> Table:
+        """Several in one table, such as one kernel on several cards. A repeat is left out."""
+        fits = list(dict.fromkeys((self, *others)))
+        names = [name for name, _ in self.facts()]
+        columns = [[each.label, *(value for _, value in each.facts())] for each in fits]
+        rows = list(zip(["Kernel", *names], *columns, strict=True))
+        caption = " ".join(dict.fromkeys(each._caveat for each in fits))
+        return Table(["", *(each.device.name for each in fits)], rows, caption.strip())
+
+    @property
+    def _caveat(self) -> str:
+        arch, own = target(self.device), self.device.arch
+        return f" This compiler has no {own}, so the registers are {arch}'s." * (arch != own)
+
     def _table(self) -> Table:
         allowed = ", ".join(f"{name} {fit}" for name, fit in self.limits.items())
         caption = f"Compiled for {self.device.name}. Blocks that each would allow: {allowed}."
-        return Table((self.label, ""), self.facts(), caption)
+        return Table((self.label, ""), self.facts(), caption + self._caveat)
 
 
-def occupancy(kernel: Kernel | str, device: Device | None = None) -> Occupancy:
+def occupancy(kernel: Kernel | str, device: Device | str | None = None) -> Occupancy:
     """How full a kernel (or a rung, by name) keeps an SM, and what limits that.
 
-    It needs only the compiler. Without a GPU, `device` is the book's H100. The result shows as a
+    It needs only the compiler. By default `device` is yours, `lk.card()`. The result shows as a
     table, and has `.blocks`, `.warps`, `.fraction`, `.limited_by`, `.registers`, `.spill_bytes`
     and `.shared`. `auto` has no code of its own, so ask about `auto.choose(dims)`.
     """
-    kernel = rungs.as_kernel(kernel)
-    return occupancy_of(kernel, kernel.program, default_device(device))
+    device = backend.card(device)
+    kernel = compiled_as(rungs.as_kernel(kernel), device)
+    return occupancy_of(kernel, kernel.program, device)
 
 
 def occupancy_of(kernel: Kernel, program: Program, device: Device) -> Occupancy:
     """Of `program`, launched with the kernel's block and shared memory."""
-    used = compile_program(program, device.arch).resources
+    used = compile_program(program, target(device)).resources
     shared = used.static_shared + kernel.shared
     return Occupancy(
         kernel.label,

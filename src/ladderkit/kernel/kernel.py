@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..compiler import Resources, compile_program
+from ..compiler import Resources, compile_program, target
 from ..compiler.source import Source
-from ..device import Device, launch_limits
+from ..device import Device
 from ..dims import Dims, by_name, ceil_div, check_dims, check_product
 from ..errors import CompileError, CompileLimit, InputError, SetupError, public
 from ..runtime import backend as backends
@@ -98,7 +98,7 @@ class Kernel:
     ) -> None:
         self.task, self.zeroed = as_task(task, layout), bool(zeroed)
         self.own_grid, self.asked_precision = grid, as_precision(precision)
-        self.card = None if card is None else launch_limits(card)
+        self.card = None if card is None else backends.card(card)
         if isinstance(grid, str):
             parse_formula(grid)
         if rows_on not in ("x", "y"):
@@ -166,6 +166,11 @@ class Kernel:
         return input_type(self._asked_dtype, taken)
 
     @property
+    def takes(self) -> np.dtype[Any]:
+        """The type that a call converts A and B to."""
+        return self.dtype
+
+    @property
     def label(self) -> str:
         """The name, with the parameters that differ from the source's own."""
         changed = [f"{k}={v}" for k, v in self.params.items() if self._defaults.get(k) != v]
@@ -174,7 +179,7 @@ class Kernel:
     @property
     def key(self) -> str:
         """Identifies the code and launch shape in recordings."""
-        key = f"{self.program.digest} {self.block} {self.tile} {self.shared} {self.dtype}"
+        key = f"{self.program.digest} {self.block} {self.tile} {self.shared} {self.takes}"
         unusual = self._told or self.rows_on == "x"
         key = f"{key} {self.rows_on} {sorted(self._told.items())}" if unusual else key
         options = (self.layout, self.zeroed, self.asked_precision)
@@ -198,7 +203,7 @@ class Kernel:
         pairs = zip(self.binding.roles, self.binding.parameters, strict=True)
         types = {role: each for role, each in pairs if isinstance(role, str)}
         if isinstance(self.task, Product):
-            types |= {role: replace(types[role], dtype=self.dtype) for role in "AB"}
+            types |= {role: replace(types[role], dtype=self.takes) for role in "AB"}
         return types
 
     @cached_property
@@ -272,10 +277,14 @@ class Kernel:
         down, across = ceil_div(dims[0], self.tile[0]), ceil_div(dims[2], self.tile[1])
         return (across, down) if self.rows_on == "y" else (down, across)
 
-    def resolve(self, dims: Dims, device: Device | None = None) -> "Plan[Kernel]":
+    def for_card(self: AnyKernel, device: Device | str | None = None) -> AnyKernel:
+        """The kernel with the tile that it has on that card. Only a rung's may differ by card."""
+        return self
+
+    def resolve(self, dims: Dims, device: Device | str | None = None) -> "Plan[Kernel]":
         """What a call of shape (M, K, N) would run, on `device` or else here."""
-        device = backends.current().device if device is None else backends.default_device(device)
-        return self._plan(self.task.sizes(dims), device)
+        device = backends.current().device if device is None else backends.card(device)
+        return self.for_card(device)._plan(self.task.sizes(dims), device)
 
     def _plan(self, dims: Dims, device: Device) -> "Plan[Kernel]":
         self.check_shape(dims)
@@ -292,9 +301,10 @@ class Kernel:
                 f"{self.name} needs M, K, N to be multiples of {self.multiples}; got {dims}."
             )
 
-    def resources(self, device: Device | None = None) -> Resources:
-        """Registers, spills and static shared memory: on this GPU, or else on the book's H100."""
-        return compile_program(self.program, backends.default_device(device).arch).resources
+    def resources(self, device: Device | str | None = None) -> Resources:
+        """Registers, spills and static shared memory, on `device` or else on `lk.card()`."""
+        device = backends.card(device)
+        return compile_program(self.for_card(device).program, target(device)).resources
 
     def __call__(self, A: Any, B: Any, C: Any, M: int, K: int, N: int, stream: Any = None) -> Run:
         """Write `A · B` into C. The arrays are `lk.xp` matrices or flat buffers."""
@@ -327,7 +337,7 @@ class Kernel:
             A, B = dense(backend, A, dtype), dense(backend, B, dtype)
             direct = is_dense(backend, C, np.float32) and not (overlap(A, C) or overlap(B, C))
             out = C if direct else backend.xp.zeros((M, N), np.float32)
-            run = self._multiply(backend, A, B, out, dims)
+            run = self.for_card(backend.device)._multiply(backend, A, B, out, dims)
             if not direct:
                 copy_into(C, out)
             return run
@@ -359,7 +369,7 @@ class Kernel:
         return Run(lambda: (self.name, None))
 
     def _input_dtype(self, A: Any, B: Any) -> Any:
-        return self.dtype
+        return self.takes
 
     def _multiply(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> Run:
         """Multiply dense, aligned, non-empty matrices. Rungs of several launches override this."""

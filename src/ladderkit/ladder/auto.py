@@ -56,7 +56,7 @@ def choose(dims: Dims, device: Device) -> Rung:
     M, K, N = dims
     repays = M * K * N >= SPLIT_MIN_FMAS and min(M, N) >= SPLIT_MIN_SIDE and K >= SPLIT_MIN_DEPTH
     if repays and _has_fast_tensor_cores(device):
-        return RUNGS["hopper_split" if device.is_hopper else "split"].default
+        return RUNGS["hopper_split" if device.is_hopper else "split"].default.for_card(device)
 
     fitting = [name for name in TILES if _fits(_tiled(name), dims)]
     for name in fitting:
@@ -75,7 +75,12 @@ def choose(dims: Dims, device: Device) -> Rung:
 
 
 def _has_fast_tensor_cores(device: Device) -> bool:
-    """Three FP16 products must beat one in FP32, and only data-centre cards have the margin."""
+    """Whether three FP16 products should beat one in FP32.
+
+    That is measured only on Hopper, whose FP16 peak is 15 times its FP32 peak, and where `split`
+    gains 1.9 times. By their data sheets the A100 and B200 have that margin or more. The T4 has 8,
+    and the L4 and GeForce cards 4 or less, so they are not expected to gain; none was timed.
+    """
     return device.capability in ((8, 0), (9, 0)) or device.capability[0] == 10
 
 
@@ -97,7 +102,7 @@ class Auto(Rung):
 
     _call_it = "auto"
 
-    def choose(self, dims: Dims, device: Device | None = None) -> Kernel:
+    def choose(self, dims: Dims, device: Device | str | None = None) -> Kernel:
         """The kernel that would run, on `device` or else here."""
         return self.resolve(dims, device).kernel
 

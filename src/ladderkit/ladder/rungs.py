@@ -27,8 +27,9 @@ def rung(name: str, *, dtype: Any = ..., **params: int) -> Rung: ...
 def rung(name: str, *, dtype: Any = np.float32, **params: int) -> Rung:
     """The named rung as a `Kernel`, with `params` in place of its file's `#define` lines.
 
-    `"auto"` picks a rung and a tile for each shape. For `wmma` and `hopper`, `dtype=np.float16`
-    gives the compute-only entry.
+    `"auto"` picks a rung and a tile for each shape. For `wmma`, `mma` and `hopper`,
+    `dtype=np.float16` gives the compute-only entry. Where a card has little shared memory, a rung
+    runs with a leaner tile, unless `params` ask for one that fits: see `Kernel.for_card`.
     """
     row = row_named(name)
     kernel = row.kind(row, dtype)

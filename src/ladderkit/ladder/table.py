@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from . import lanes
-from .base import Row, Rung
+from .base import Needs, Row, Rung
 from .fp32 import WarpTiled
-from .tensor_cores import Hopper, HopperSplit, Split, Wmma
+from .tensor_cores import Hopper, HopperSplit, Mma, Split, Wmma
 
 _SQUARE = (4, 8, 12, 16, 20, 24, 28, 32, 64)
 _BLOCK = (32, 64, 128, 256)
@@ -42,6 +42,14 @@ def _half_stages(planes: int) -> Callable[..., int]:
     return lambda BM, BN, BK, STAGES: STAGES * planes * 2 * (BM * (BK + 8) + BK * (BN + 8))
 
 
+def _unpadded_stages(BM: int, BN: int, BK: int, STAGES: int) -> int:
+    return STAGES * 2 * BK * (BM + BN)
+
+
+def _hopper_or(row: Row) -> Needs:
+    return Needs("a Hopper GPU", lambda device: device.is_hopper, row)
+
+
 def _ring(boxes: int, stages: int) -> int:
     return stages * (boxes * 64 * 64 * 2 + 16)  # Each stage has two 8-byte barriers.
 
@@ -65,7 +73,7 @@ _BANK_FREE = Row(
 )  # fmt: skip
 _DOUBLE_BUFFER = Row(
     "05_double_buffer.cu", Rung, _thread_per_patch, _block_tile,
-    stops={**_FP32, "STAGES": (1, 2, 3, 4)}, lanes=lanes.strips_of_four,
+    stops={**_FP32, "STAGES": (1, 2, 3, 4)}, lanes=lanes.strips_of_four, leaner={64: {"BK": 8}},
 )  # fmt: skip
 _WARP_TILED = Row(
     "06_warp_tiled.cu", WarpTiled, _thread_per_patch, _block_tile, _float_stages,
@@ -73,25 +81,32 @@ _WARP_TILED = Row(
 )  # fmt: skip
 _WMMA = Row(
     "07_wmma.cu", Wmma, _warp_per_tile, _block_tile, _half_stages(1),
-    stand_in=_WARP_TILED, stops=_TENSOR,
+    stand_in=_WARP_TILED, stops=_TENSOR, leaner={100: {"STAGES": 2}, 64: {"BK": 16, "STAGES": 2}},
 )  # fmt: skip
 _SPLIT = Row(
     "08_split.cu", Split, _warp_per_tile, _block_tile, _half_stages(2),
-    stand_in=_WARP_TILED, stops=_TENSOR,
+    # More warps in one block: a shallower tile would round the total more often.
+    stand_in=_WARP_TILED, stops=_TENSOR, leaner={100: {"BM": 128}, 64: {"WM": 32}},
+)  # fmt: skip
+_MMA = Row(
+    "09_mma.cu", Mma, _warp_per_tile, _block_tile, _unpadded_stages,
+    stand_in=_WARP_TILED, needs=Needs("sm_75", lambda device: device.capability >= (7, 5), _WMMA),
+    stops={**_TENSOR, "BK": (32, 64, 128), "BAND": (1, 2, 4, 8, 16)},
+    leaner={100: {"BN": 128, "BK": 32}, 64: {"BN": 128, "BK": 32, "STAGES": 2}},
 )  # fmt: skip
 _HOPPER = Row(
-    "09_hopper.cu", Hopper, 384, lambda BN: (128, BN),
+    "10_hopper.cu", Hopper, 384, lambda BN: (128, BN),
     lambda BN, STAGES: _ring(2 + BN // 64, STAGES),
-    stand_in=_WARP_TILED, off_hopper=_WMMA,
+    stand_in=_WARP_TILED, needs=_hopper_or(_WMMA),
     stops={"BN": (128, 256), "STAGES": (2, 3, 4), "CLUSTER": (1, 2)},
 )  # fmt: skip
 _HOPPER_SPLIT = Row(
-    "10_hopper_split.cu", HopperSplit, 384, 128, lambda STAGES: _ring(8, STAGES),
-    stand_in=_WARP_TILED, off_hopper=_SPLIT, stops={"STAGES": (2, 3), "CLUSTER": (1, 2)},
+    "11_hopper_split.cu", HopperSplit, 384, 128, lambda STAGES: _ring(8, STAGES),
+    stand_in=_WARP_TILED, needs=_hopper_or(_SPLIT), stops={"STAGES": (2, 3), "CLUSTER": (1, 2)},
 )  # fmt: skip
 _ROWS = (
     _NAIVE, _TILED, _REGISTER_TILED, _BANK_FREE, _DOUBLE_BUFFER, _WARP_TILED, _WMMA, _SPLIT,
-    _HOPPER, _HOPPER_SPLIT,
+    _MMA, _HOPPER, _HOPPER_SPLIT,
 )  # fmt: skip
 
 RUNGS = {row.name: row for row in _ROWS}

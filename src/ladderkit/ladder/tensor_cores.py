@@ -16,7 +16,7 @@ from ..errors import InputError, LaunchError
 from ..kernel import Kernel, Plan, Run
 from ..runtime.backend import Backend
 from . import guards
-from .base import Row, Rung, ints
+from .base import Row, Rung, ints, unmet_need
 from .fp32 import gated_program, launch_if, sum_slices, summing_program
 from .guards import SplitMatrix
 
@@ -44,7 +44,7 @@ class TensorCoreRung(Rung):
 
     @property
     def converts(self) -> bool:
-        return bool(self.dtype == np.float32)
+        return bool(self.takes == np.float32)
 
     def check_shape(self, dims: Dims) -> None:
         """It refuses none: what is no multiple goes to its stand-in."""
@@ -57,8 +57,8 @@ class TensorCoreRung(Rung):
     def _obstacle(self, device: Device, dims: Dims) -> tuple[str, Row] | None:
         if not device.has_tensor_cores:
             return f"{device.name} has no Tensor Cores", self._stand_in
-        if self.row.off_hopper and not device.is_hopper:
-            return f"{self.name} needs a Hopper GPU, and this is {device.name}", self.row.off_hopper
+        if self.row.needs and (reason := unmet_need(self, device)):
+            return reason, self.row.needs.otherwise
         for name, size, step in zip("MKN", dims, self.multiples, strict=True):
             if size % step:
                 return f"{name} = {size} is not a multiple of {step}", self._stand_in
@@ -72,8 +72,8 @@ class TensorCoreRung(Rung):
     def _plan(self, dims: Dims, device: Device) -> Plan[Kernel]:
         if not (obstacle := self._obstacle(device, dims)):
             return Plan(self, self.program, self._launch_grid(dims, device))
-        self._allow_fallback(self.dtype, obstacle[0])
-        plan = copy.copy(obstacle[1].default)._plan(dims, device)
+        self._allow_fallback(self.takes, obstacle[0])
+        plan = copy.copy(obstacle[1].default).resolve(dims, device)
         return replace(plan, fallback=_both(obstacle[0], plan.fallback))
 
     def _launch_grid(self, dims: Dims, device: Device) -> tuple[int, ...]:
@@ -90,7 +90,7 @@ class TensorCoreRung(Rung):
         if obstacle := self._obstacle(backend.device, dims):
             reason, other = obstacle
             self._allow_fallback(A.dtype, reason)
-            run = other.default._multiply(backend, A, B, C, dims)
+            run = other.default.for_card(backend.device)._multiply(backend, A, B, C, dims)
             return Run(lambda: (run.ran, _both(reason, run.fallback)))
 
         objection = self._guarded_product(backend, A, B, C, dims)
@@ -127,13 +127,13 @@ class Wmma(TensorCoreRung):
 
     @property
     def label(self) -> str:
-        return super().label + (" compute-only" if self.dtype == np.float16 else "")
+        return super().label + ("" if self.converts else " compute-only")
 
     def helpers(self) -> list[Program]:
-        return [] if self.dtype == np.float16 else [*guards.half_programs(), gated_program()]
+        return [*guards.half_programs(), gated_program()] if self.converts else []
 
     def _input_dtype(self, A: Any, B: Any) -> Any:
-        return np.float16 if A.dtype == B.dtype == np.float16 else self.dtype
+        return np.float16 if A.dtype == B.dtype == np.float16 else self.takes
 
     def _guarded_product(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> Any:
         a, b, objection = (A, B, None) if A.dtype == np.float16 else guards.to_halves(backend, A, B)
@@ -142,6 +142,16 @@ class Wmma(TensorCoreRung):
 
     def _product(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> None:
         self._launch(backend, A, B, C, dims)
+
+
+class Mma(Wmma):
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """What its kernel reads, in either entry; `takes` tells the two apart.
+
+        Readers' copies of the Performance Model predict the traffic of each new rung from this.
+        """
+        return np.dtype(self.reads)
 
 
 class Split(TensorCoreRung):

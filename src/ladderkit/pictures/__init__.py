@@ -11,7 +11,7 @@ import_whole("matplotlib.style", "matplotlib.figure", "matplotlib.backends.backe
 from .canvas import Picture
 from .charts import heat_map, lines, roofline
 from .memory import lanes_to_banks, lanes_to_sectors, wrong_elements
-from .schematics import fragments, outer_product, pipeline, split_bits
+from .schematics import fragments, mma_lanes, outer_product, pipeline, split_bits
 from .speeds import bars, ladder
 from .tiles import tiling, warp_layout, waves
 
@@ -24,6 +24,7 @@ __all__ = [
     "lanes_to_banks",
     "lanes_to_sectors",
     "lines",
+    "mma_lanes",
     "outer_product",
     "pipeline",
     "roofline",

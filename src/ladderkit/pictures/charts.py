@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from ..device import Device
 from ..errors import InputError, public
-from ..runtime.backend import default_device
+from ..runtime import backend
 from .canvas import (
     BLACK,
     BLUE,
@@ -121,29 +121,41 @@ def lines(
 @styled()
 def roofline(
     points: Mapping[str, tuple[float, float | None]],
-    device: Device | None = None,
+    device: Device | str | None = None,
     *,
+    beside: Collection[Device | str] = (),
     ceilings: Mapping[str, float] | None = None,
     earlier: Collection[tuple[float, float | None]] = (),
     caption: Any = "",
 ) -> Picture:
     """Kernels under a card's roofs. `points` maps a label to (FLOPs per byte, TFLOP/s).
 
-    With None for the speed, the point is a dotted line. `device` is this GPU, or else the book's
-    H100. `ceilings` adds level lines, such as `{"cuBLAS": 51.7}`; `earlier` adds unnamed points.
+    With None for the speed, the point is a dotted line. By default `device` is yours, `lk.card()`.
+    `beside` adds the roofs of other cards. `ceilings` adds level lines, such as `{"cuBLAS": 51.7}`;
+    `earlier` adds unnamed points.
     """
-    device = default_device(device)
+    device = backend.card(device)
+    named = [beside] if isinstance(beside, Device | str) else beside
+    others = [each for each in dict.fromkeys(map(backend.card, named)) if each.name != device.name]
+    colours = dict(zip(others, itertools.cycle(_COLOURS[1:])))
     peak, slope = device.peak_tflops, device.bytes_per_second / 1e12
     levels = {"FP32 peak": peak, **(ceilings or {})}
     every = [*points.values(), *earlier]
     xs, ys = [x for x, _ in every], [y for _, y in every if y is not None]
     if not all(0 < value < math.inf for value in (*xs, *ys, *levels.values())):
         raise InputError(f"A roofline needs positive intensities and speeds, not {dict(points)}.")
-    top = max(*levels.values(), *ys, 0)
-    x0, x1 = min([1.0, *xs]) / 2, max([2 * top / slope, *xs]) * 6
-    y0, y1 = min([slope * x0, *ys]) / 1.5, top * 2.2
+    top, corners = max(*levels.values(), *ys, 0), [each.flops_per_byte for each in others]
+    x0, x1 = min([1.0, *xs]) / 2, max([2 * top / slope, *xs, *corners]) * 6
+    y0 = min([*(each.bytes_per_second / 1e12 * x0 for each in (device, *others)), *ys]) / 1.5
+    y1 = max([top, *(each.peak_tflops for each in others)]) * 2.2
 
     canvas = Canvas(f"Roofline of {device.name}")
+    roofs = {
+        f"{each.name}: corner at {each.flops_per_byte:.0f}": colours.get(each, INK)
+        for each in (device, *others) * bool(others)
+    }
+    if roofs:
+        canvas.legend([*roofs.items()])
     width, height = SPAN - 54, 200 if len(points) < 5 else 290
     axes = canvas.axes(height, "FLOPs per byte of global memory traffic", "TFLOP/s")
     axes.set(xscale="log", yscale="log", xlim=(x0, x1), ylim=(y0, y1))
@@ -183,6 +195,10 @@ def roofline(
     for x, y in every:
         px, py = spot(x, y or y0)
         taken.append((px - 4, px + 4, py))
+    for each, colour in colours.items():
+        along = (x0, each.flops_per_byte, x1)
+        roof = [min(each.peak_tflops, x * each.bytes_per_second / 1e12) for x in along]
+        axes.plot(along, roof, color=colour, lw=1.5)
     axes.plot([x0, top / slope], [slope * x0, top], color=INK, lw=1.5)
     for name, level in levels.items():
         own = name == "FP32 peak"
@@ -210,14 +226,14 @@ def roofline(
             axes.plot(x, y, "o", color=BLUE, ms=7, mec=PAPER, mew=0.5)
         shifts = (0, -12, -24, -36, 12, -48, 24, 36, 48)
         label(name, x, y or y0 * 1.4, INK, shifts, left=(y or 0) > slope * x)
-    notes = f"The slope is memory's {slope:.2f} TB/s."
+    notes = f"The{' first card’s' * bool(others)} slope is memory's {slope:.2f} TB/s."
     if any(y is not None and y > slope * x for x, y in every):
         notes += " Caches lift a point above it."
     told = (
         f"{name}: {x:.3g} FLOPs per byte, {f'{y:.3g} TFLOP/s' if y else 'no speed'}"
         for name, (x, y) in points.items()
     )
-    return canvas.picture("; ".join(told), f"{notes}\n{caption or ''}")
+    return canvas.picture("; ".join([*told, *roofs]), f"{notes}\n{caption or ''}")
 
 
 @public

@@ -14,7 +14,7 @@ from ..kernel import Kernel
 from ..ladder.auto import Auto
 from ..ladder.base import row_of
 from ..ladder.rungs import as_kernel
-from ..runtime.backend import default_device
+from ..runtime import backend
 from .canvas import (
     BLACK,
     BLUE,
@@ -119,7 +119,7 @@ def tiling(kernel: Kernel | str, dims: Dims | None = None, window: int | None = 
     """
     kernel = as_kernel(kernel)
     if dims is not None and isinstance(kernel, Auto):
-        kernel = kernel.choose(dims, default_device())
+        kernel = kernel.choose(dims, backend.card())
     rows, cols = kernel.tile
     M, K, N = check_dims(dims or (4 * max(rows, cols),) * 3, smallest=1)
     m, k, n = (min(size, window or 5 * max(rows, cols)) for size in (M, K, N))
@@ -219,12 +219,12 @@ def warp_layout(kernel: Kernel | str, lane: int = 0) -> Picture:
 
 @public
 @styled()
-def waves(kernel: Kernel | str, dims: Dims, device: Device | None = None) -> Picture:
+def waves(kernel: Kernel | str, dims: Dims, device: Device | str | None = None) -> Picture:
     """A launch's blocks dealt out to the SMs, wave by wave, with the slots that stay empty.
 
-    `device` is this GPU, or else the book's H100.
+    By default `device` is yours, `lk.card()`.
     """
-    plan = as_kernel(kernel).resolve(dims, card := default_device(device))
+    plan = as_kernel(kernel).resolve(dims, card := backend.card(device))
     kernel, fit = plan.kernel, occupancy_of(plan.kernel, plan.program, card)
     sms, depth = fit.device.sms, fit.blocks
     if not depth:

@@ -6,13 +6,15 @@ import os
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from ..cards import CARDS, listed, model
 from ..compiler import Program
-from ..device import H100, Device
+from ..device import H100, Device, simulated
 from ..display import notify
 from ..errors import InputError, SetupError
 from . import machine
-from .gpu import Gpu
+from .gpu import Gpu, describe
 
+CARD_VARIABLE = "LADDERKIT_CARD"
 SIMULATOR_NOTICE = (
     "No GPU is in use, so kernels run in the simulator. Results and counts are computed here; "
     "times are recordings from the GPU named beside them."
@@ -26,7 +28,8 @@ class Backend(Protocol):
     xp: Any  # cupy or numpy
 
     @property
-    def device(self) -> Device: ...
+    def device(self) -> Device:
+        """The card whose limits and instructions its kernels keep to."""
 
     def launch(
         self,
@@ -94,11 +97,19 @@ def _unusable(cause: str) -> SetupError:
 def current() -> Backend:
     """The backend of this process. Choosing the simulator says so, once."""
     if has_gpu():
-        return Gpu()
+        return Gpu(named_card())
     from ..sim import Simulator
 
+    device = simulated(named_card() or H100)
     notify(SIMULATOR_NOTICE)
-    return Simulator()
+    return Simulator(device=device)
+
+
+def with_tensor_cores() -> Backend:
+    """The backend of this process; or the simulator, for a card that has no Tensor Cores."""
+    from ..sim import Simulator
+
+    return current() if current().device.has_tensor_cores else Simulator()
 
 
 def raw_kernel_class() -> Any:
@@ -116,10 +127,38 @@ def current_device() -> Device:
     return current().device
 
 
-def default_device(device: Device | None = None) -> Device:
-    """`device`; without one, this machine's GPU, or else the card that the book was recorded on."""
-    if device is None:
-        return current().device if has_gpu() else H100
-    if not isinstance(device, Device):
-        raise InputError(f"device must be a card such as lk.H100, not {device!r}.")
-    return device
+def installed_card() -> Device:
+    """The GPU that is really in this machine, whichever it rehearses. There must be one."""
+    import cupy
+
+    return describe(cupy.cuda.runtime.getDevice())
+
+
+def named_card() -> Device | None:
+    """The card that LADDERKIT_CARD names, if it is set."""
+    name = os.environ.get(CARD_VARIABLE, "").strip()
+    try:
+        return card(name) if name else None
+    except InputError as error:
+        raise SetupError(f"{CARD_VARIABLE} cannot be used. {error}") from None
+
+
+def card(name: str | Device | None = None) -> Device:
+    """A card's limits and ceilings: `card("RTX 4070")`. Whatever takes a device takes such a name.
+
+    Without a name it is yours: the one in LADDERKIT_CARD, else this GPU, else the book's H100.
+    """
+    if name is None:
+        return named_card() or (installed_card() if has_gpu() else H100)
+    if isinstance(name, Device):
+        return name
+    if not isinstance(name, str):
+        raise InputError(f'device must be a card such as lk.H100 or "T4", not {name!r}.')
+    if found := listed(name):
+        return found
+    if has_gpu() and model(name) == model(installed_card().name):
+        return installed_card()
+    raise InputError(
+        f"There is no card {name!r} in the table. It has {', '.join(CARDS)}. Take the nearest of "
+        "the same generation; a card that is installed needs no naming."
+    )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.signature import BFLOAT16
+from ..device import Device
 from ..errors import InputError, SetupError
 from . import backend
 
@@ -22,6 +23,11 @@ TYPES = {
 _CUDA_TYPES = {_FLOAT: 0, _DOUBLE: 1, _HALF: 2, BFLOAT16: 14}  # cudaDataType
 _COMPUTE = {"tf32": "CUBLAS_COMPUTE_32F_FAST_TF32", "fp64": "CUBLAS_COMPUTE_64F"}
 _SCALES = {each: (np.ones(1, each), np.zeros(1, each)) for each in (_FLOAT, _DOUBLE)}
+
+
+def like(precision: str, device: Device) -> str:
+    """The precision to compare with. Asked for TF32 where there is none, cuBLAS runs SGEMM."""
+    return "fp32" if precision == "tf32" and not device.has_tf32 else precision
 
 
 def gemm(A: Any, B: Any, C: Any, precision: str = "fp32") -> None:

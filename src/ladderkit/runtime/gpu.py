@@ -2,46 +2,99 @@
 
 import contextlib
 import functools
+import os
 import tempfile
+import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from ..compiler import Program, check_shared, compile_program
+from ..compiler import Program, check_shared, compile_program, target
 from ..device import MAX_STATIC_SHARED, Device, read_device
-from ..errors import InputError, LaunchError
+from ..errors import InputError, LaunchError, SetupError
+
+_CHANGING_FOLDER = threading.Lock()
+
+
+@functools.cache
+def describe(number: int) -> Device:
+    """One of this machine's GPUs, as its driver describes it."""
+    import cupy
+
+    return read_device(cupy.cuda.Device(number))
+
+
+def rehearsal(card: Device | None, real: Device) -> Device:
+    """What `real` acts as when it is asked to be `card`. Its name then says both."""
+    if card is None or card.name == real.name:
+        return real
+    lacking = {
+        "instructions": card.capability > real.capability or card.is_hopper > real.is_hopper,
+        "shared memory": card.shared_per_block > real.shared_per_block,
+        "Tensor Cores": card.has_tensor_cores > real.has_tensor_cores,
+    }
+    for what in filter(lacking.get, lacking):
+        raise SetupError(
+            f"{real.name} cannot rehearse {card.name}, for it lacks that card's {what}. Unset "
+            "LADDERKIT_CARD, or set LADDERKIT_BACKEND=sim to have that card in the simulator."
+        )
+    if target(card) != card.arch:
+        raise SetupError(
+            f"LADDERKIT_CARD names {card.name}, and this compiler has no {card.arch}. Use CUDA 12."
+        )
+    return replace(card, name=f"{card.name} (rehearsed on {real.name})")
+
+
+@contextlib.contextmanager
+def in_ascii(path: str) -> Iterator[str]:
+    """A way to name a file whose folder has other letters, which Windows' driver cannot open."""
+    if path.isascii():
+        yield path
+        return
+    with _CHANGING_FOLDER, contextlib.ExitStack() as undo:
+        undo.callback(os.chdir, os.getcwd())
+        os.chdir(os.path.dirname(path))
+        yield os.path.basename(path)
 
 
 class Gpu:
-    """Launches programs on CuPy's current device."""
+    """Launches programs on CuPy's current device, which rehearses `card` if one is given."""
 
     name = "gpu"
 
-    def __init__(self) -> None:
+    def __init__(self, card: Device | None = None) -> None:
         import cupy
 
-        self.xp = cupy
+        self.xp, self._card = cupy, card
         self._cubins = tempfile.TemporaryDirectory(prefix="ladderkit-")
+        _ = self.device  # A card that cannot be rehearsed is an error at once.
 
     @property
     def device(self) -> Device:
-        return self._describe(self.xp.cuda.runtime.getDevice())
+        return self._acts_as(self.xp.cuda.runtime.getDevice())
 
     @functools.cache  # noqa: B019 (the one Gpu lives as long as the process)
-    def _describe(self, card: int) -> Device:
-        return read_device(self.xp.cuda.Device(card))
+    def _acts_as(self, card: int) -> Device:
+        return rehearsal(self._card, describe(card))
 
     @functools.lru_cache(maxsize=512)  # noqa: B019
     def load(self, program: Program, card: int, shared: int = 0) -> Any:
         """The program as a `cupy.RawKernel` that may use `shared` dynamic bytes."""
-        device = self._describe(card)
+        device, real = self._acts_as(card), describe(card)
         compiled = compile_program(program, device.arch)
-        check_shared(program, compiled.resources.static_shared + shared, device)
-        # RawModule loads a cubin only from a file, and remembers it by its path.
-        handle, path = tempfile.mkstemp(".cubin", dir=self._cubins.name)
+        needed = compiled.resources.static_shared + shared
+        check_shared(program, needed, device)
+        is_foreign = device.arch != real.arch
+        if is_foreign:  # Its cubin would not load here, but the driver can assemble its PTX.
+            compiled = compile_program(program, device.arch.replace("sm_", "compute_"))
+        # RawModule loads only from a file, and remembers it by its path.
+        handle, path = tempfile.mkstemp(".ptx" if is_foreign else ".cubin", dir=self._cubins.name)
         with open(handle, "wb") as file:
             file.write(compiled.code)
-        kernel = self.xp.RawModule(path=path).get_function(compiled.symbol)
-        if compiled.resources.static_shared + shared > MAX_STATIC_SHARED:
+        with in_ascii(path) as name:
+            kernel = self.xp.RawModule(path=name).get_function(compiled.symbol)
+            kernel.compile()
+        if needed > MAX_STATIC_SHARED:
             kernel.max_dynamic_shared_size_bytes = shared
         return kernel
 

@@ -11,6 +11,7 @@ from importlib import metadata
 from typing import NamedTuple
 
 OLDEST_CARD_OF_CUDA_13 = (7, 5)
+NEWEST_PYTHON = (3, 14)  # That the CuPy of pyproject.toml is built for
 NO_CARD = (100, 34)  # What a driver answers where it finds no card, or is only a stub.
 
 _CUPY = re.compile(r"cupy(-cuda\d+x?|-rocm[-\d]*)?|amd-cupy")
@@ -50,6 +51,18 @@ def suitable_cuda(driver: Driver | None) -> int | None:
     if driver is None or not driver.card or driver.cuda[0] < 12:
         return None
     return 13 if driver.cuda[0] >= 13 and driver.capability >= OLDEST_CARD_OF_CUDA_13 else 12
+
+
+def lacks_cupy(python: tuple[int, ...]) -> str | None:
+    """If the course's CuPy is not built for that Python, what to do about it."""
+    if python <= NEWEST_PYTHON:
+        return None
+    newest, own = ("{}.{}".format(*each) for each in (NEWEST_PYTHON, python))
+    return (
+        f"The CuPy that the course runs on has no build for Python {own}. To use your GPU, delete "
+        f".venv and run `python{newest} tools/install.py` (on Windows, `py -{newest}`), or use any "
+        "Python from 3.10 to that. To use the simulator, set LADDERKIT_BACKEND=sim."
+    )
 
 
 def installed_cupys() -> list[str]:

@@ -29,6 +29,11 @@ class WarpAccess:
     cost: int  # Sectors or wavefronts.
 
     @property
+    def lines(self) -> int:
+        """The 128-byte lines that the lanes touch."""
+        return len({offset // 128 for offset in self.offsets if offset is not None})
+
+    @property
     def ideal(self) -> int:
         """The cost of a whole warp's access of this width to consecutive addresses."""
         return self.width if self.space == "global" else max(1, self.width // 4)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler import Program, check_shared
-from ..device import MAX_BLOCK_THREADS, SIMULATED
+from ..compiler import Program
+from ..device import MAX_BLOCK_THREADS
 from ..errors import InputError, LaunchError, TooLarge
 from .code import load_code
 from .counters import Counters
@@ -75,7 +75,6 @@ class Launch:
             )
         if max(grid[1:]) > 65_535:
             raise LaunchError(f"A grid's y and z stop at 65,535; got {grid}.")
-        check_shared(self.program, self.code.static_shared + self.shape.dynamic_shared, SIMULATED)
         if self.shape.blocks * self.shape.block_size > MAX_THREADS:
             raise TooLarge(
                 f"{self.shape.blocks:,} blocks of {entry} are too many for the simulator. It takes "

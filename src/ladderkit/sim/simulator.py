@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler import Program, compile_program
+from ..compiler import Program, check_shared, compile_program
 from ..device import MAX_STATIC_SHARED, SIMULATED, Device
 from ..errors import InputError, LaunchError
 from .arguments import check_types
@@ -22,13 +22,14 @@ class Simulator:
 
     With `check`, a launch raises its first fault as a `KernelFault`. Without, it skips stray
     accesses and runs on. With `count`, `counters[program]` adds up that program's launches.
+    `device` is the card that it stands in for. Whichever that is, it runs the PTX of sm_80.
     """
 
     name = "sim"
     xp: Any = np
 
-    def __init__(self, check: bool = True, count: bool = False) -> None:
-        self.check, self.count = check, count
+    def __init__(self, check: bool = True, count: bool = False, device: Device = SIMULATED) -> None:
+        self.check, self.count, self._device = check, count, device
         self.counters: dict[Program, Counters] = defaultdict(Counters)
         self.first_reads: dict[str, int | None] = {}  # Of the last launch: each array's line
         self.patience: int | None = None  # The work that is left for all launches together
@@ -37,7 +38,7 @@ class Simulator:
 
     @property
     def device(self) -> Device:
-        return SIMULATED
+        return self._device
 
     def name_array(self, array: np.ndarray, name: str) -> None:
         """Call the array, and views of it, `name` in messages; else it has its parameter's name."""
@@ -62,6 +63,7 @@ class Simulator:
         launch = Launch(
             program, grid, block, shared, self.check, self.counters[program] if self.count else None
         )
+        check_shared(program, launch.code.static_shared + launch.shape.dynamic_shared, self.device)
         launch.bind(args, [self._name_of(each) for each in args], self._statics[program])
         self.first_reads = launch.first_reads
         if self.patience is not None:

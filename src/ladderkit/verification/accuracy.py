@@ -1,6 +1,7 @@
 """How far from the exact product an honest result may be."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,9 @@ from ..runtime.arrays import copy_into, real_array
 
 FP32_UNIT, FP16_UNIT = UNITS["fp32"], UNITS["fp16"]
 _SMALLEST_FLOAT = 2.0**-149
+# Large arrays are taken in slabs of rows, to spare a small card's memory. And a GeForce card is so
+# slow at float64 that one launch for a large product would pass a display's 2 s watchdog.
+_SLAB_ELEMENTS, _SLAB_FMAS = 2**22, 2**33
 
 
 def relative_bound(K: int, precision: str = "fp32") -> float:
@@ -21,6 +25,11 @@ def relative_bound(K: int, precision: str = "fp32") -> float:
     unit = UNITS[precision]
     summing = (16 + 4 * math.sqrt(K)) * min(unit, FP32_UNIT)
     return summing if unit <= FP32_UNIT else summing + (1 + unit) ** 2 - 1
+
+
+def _slabs(rows: int, height: int) -> list[slice]:
+    height = max(1, height)
+    return [slice(top, top + height) for top in range(0, rows or 1, height)]
 
 
 @dataclass(frozen=True)
@@ -37,37 +46,52 @@ class Error:
 
 @dataclass(frozen=True)
 class Expected:
-    """One right array in float64, and how far from it each element may be."""
+    """One right array in float64. Each element may be off by `scale` · `size` + `floor`."""
 
     exact: Any
-    bound: Any
+    size: Any
+    scale: float = 1
+    floor: float = 0
 
-    def _distance(self, result: Any) -> Any:
-        result, exact = _widen("c", result), self.exact
-        if result.shape != exact.shape or type(result) is not type(exact):
+    @property
+    def bound(self) -> Any:
+        return self.scale * self.size + self.floor
+
+    def _in_slabs(self, result: Any) -> Iterator[tuple[Any, Any, Any]]:
+        """For each slab: its right values, the distances from them, and the bounds on those."""
+        result = real_array("c", result)
+        if result.shape != self.exact.shape or not _are_alike(result, self.exact):
             raise InputError(
-                f"c must be a {type(exact).__module__} array of the product's shape, "
-                f"{exact.shape}; got a {type(result).__module__} array of {result.shape}."
+                f"c must be a {type(self.exact).__module__} array of the product's shape, "
+                f"{self.exact.shape}; got a {type(result).__module__} array of {result.shape}."
             )
-        with np.errstate(invalid="ignore"):
-            same = (result == exact) | (np.isnan(result) & np.isnan(exact))
-            return np.where(same, 0, abs(result - exact))
+        for rows in _slabs(len(result), _SLAB_ELEMENTS * len(result) // max(1, result.size)):
+            found, exact = _widen(result[rows]), self.exact[rows]
+            with np.errstate(invalid="ignore"):
+                same = (found == exact) | (np.isnan(found) & np.isnan(exact))
+                distance = np.where(same, 0, abs(found - exact))
+            size = self.size[rows] if np.ndim(self.size) else self.size
+            yield exact, distance, self.scale * size + self.floor
 
     def wrong(self, result: Any) -> Any:
         """Which elements are outside the bound. NaN is, unless NaN is the answer."""
-        return ~(self._distance(result) <= self.bound)
+        return np.concatenate([~(off <= bound) for _, off, bound in self._in_slabs(result)])
 
     def error(self, result: Any) -> Error:
-        distance = self._distance(result)
-        finite = np.where(np.isfinite(self.exact), self.exact, 0)
-        size, off = (math.sqrt(float((x * x).sum())) for x in (finite, distance))
-        with np.errstate(all="ignore"):
-            worst = np.where(distance == 0, 0, distance / self.bound).max()
-        return Error(off / size if size else off, float(worst))
+        size, off, worst = 0.0, 0.0, [0.0]
+        for exact, distance, bound in self._in_slabs(result):
+            size += float((np.where(np.isfinite(exact), exact, 0) ** 2).sum())
+            off += float((distance**2).sum())
+            with np.errstate(all="ignore"):
+                worst.append(float(np.where(distance == 0, 0, distance / bound).max()))
+        return Error(math.sqrt(off) / (math.sqrt(size) or 1), float(np.max(worst)))
 
 
-def _widen(name: str, matrix: Any) -> Any:
-    matrix = real_array(name, matrix)
+def _are_alike(first: Any, second: Any) -> bool:
+    return isinstance(first, np.ndarray) == isinstance(second, np.ndarray)
+
+
+def _widen(matrix: Any) -> Any:
     wide = np.empty_like(matrix, np.float64)  # For a CuPy array, NumPy hands this to CuPy.
     copy_into(wide, matrix)
     return wide
@@ -77,24 +101,36 @@ class Reference:
     """The float64 product of two finite NumPy or CuPy matrices, to judge results by."""
 
     def __init__(self, a: Any, b: Any) -> None:
-        a, b = _widen("a", a), _widen("b", b)
-        if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0] or type(a) is not type(b):
+        a, b = real_array("a", a), real_array("b", b)
+        if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0] or not _are_alike(a, b):
             raise InputError(
                 f"a must be (M, K) and b (K, N), both NumPy's or both CuPy's; got {a.shape} and "
                 f"{b.shape}."
             )
-        self.K = a.shape[1]
-        self.exact = a @ b
-        self.magnitude = abs(a) @ abs(b)
+        self.K, b = a.shape[1], _widen(b)
+        self.exact, self.magnitude = (
+            np.empty_like(b, shape=(len(a), b.shape[1]), order="C") for _ in "ab"
+        )
+        slabs = _slabs(
+            len(a), min(_SLAB_FMAS // max(1, b.size), _SLAB_ELEMENTS // max(1, *b.shape))
+        )
+        for rows in slabs:
+            self.exact[rows] = _widen(a[rows]) @ b
+        np.abs(b, out=b)
+        for rows in slabs:
+            self.magnitude[rows] = abs(_widen(a[rows])) @ b
+
+    def _expected(self, precision: str) -> Expected:
+        underflow = self.K * _SMALLEST_FLOAT  # Each product may round to the nearest denormal.
+        return Expected(self.exact, self.magnitude, relative_bound(self.K, precision), underflow)
 
     def bound(self, precision: str = "fp32") -> Any:
         """The error allowed in each element."""
-        underflow = self.K * _SMALLEST_FLOAT  # Each product may round to the nearest denormal.
-        return relative_bound(self.K, precision) * self.magnitude + underflow
+        return self._expected(precision).bound
 
     def wrong(self, c: Any, precision: str = "fp32") -> Any:
         """Which elements of `c` are outside the bound. NaN always is."""
-        return Expected(self.exact, self.bound(precision)).wrong(c)
+        return self._expected(precision).wrong(c)
 
     def error(self, c: Any, precision: str = "fp32") -> Error:
-        return Expected(self.exact, self.bound(precision)).error(c)
+        return self._expected(precision).error(c)

@@ -4,13 +4,11 @@ import contextlib
 import io
 from dataclasses import replace
 
-from ..compiler import architectures
-from ..device import MAX_STATIC_SHARED
+from ..device import MAX_STATIC_SHARED, SIMULATED, Device
 from ..dims import Dims
 from ..errors import CompileError, CompileLimit, Fault, LadderError, LaunchError
 from ..inspection.occupancy import launchable
 from ..kernel import Kernel, Product
-from ..runtime.backend import default_device
 from ..sim import Simulator
 from ..sim.code import load_code
 from .shapes import depth_guess, rounded_up
@@ -21,17 +19,17 @@ _ALWAYS_FITS = 256  # Threads, at the most registers that one may have
 _PATIENCE = 250_000  # In the simulator's units of work: about a second
 
 
-def refusal(kernel: Kernel) -> Fault | None:
-    """Why this GPU, or the card that the kernel names, would not launch it."""
-    if not kernel.card and kernel.threads <= _ALWAYS_FITS and not kernel.shared:
+def refusal(kernel: Kernel, device: Device) -> Fault | None:
+    """Why that card, or the one that the kernel names, would not launch it."""
+    is_new = device.capability >= SIMULATED.capability and not kernel.card
+    if is_new and kernel.threads <= _ALWAYS_FITS and not kernel.shared:
         with contextlib.suppress(LadderError):
             if load_code(kernel.program).static_shared <= MAX_STATIC_SHARED:
                 return None  # Assembling is slow, and would find nothing.
     _ = kernel.binding  # A mistake in the code is a compile error, on any card.
-    for card in dict.fromkeys(filter(None, [kernel.card, default_device()])):
-        oldest = divmod(min(architectures()), 10)  # A newer compiler has dropped the oldest cards.
+    for card in dict.fromkeys(filter(None, [kernel.card, device])):
         try:
-            launchable(kernel, replace(card, capability=max(card.capability, oldest)))
+            launchable(kernel, card)
         except CompileLimit:
             raise
         except (CompileError, LaunchError) as error:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..compiler import compile_program
+from ..device import H100, Device, simulated
 from ..dims import Dims
 from ..errors import KINDS, CompileError, Fault, KernelFault, LaunchError, NotSimulated, TooLarge
 from ..kernel import Kernel, Product
@@ -47,12 +48,13 @@ class Shapes:
         return cls(default_shapes(kernel, multiples), further_shapes(kernel, multiples), multiples)
 
 
-def verify(k: Kernel | str, dims: Any = None) -> Verdict:
+def verify(k: Kernel | str, dims: Any = None, *, live: bool = True) -> Verdict:
     """Check a kernel, or the rung of that name, against float64.
 
     `dims` is one shape `(M, K, N)` or a list of them; by default, small and awkward ones. For a
     kernel with a task, a shape is a dict of sizes, and the default is the task's cases.
     A kernel of your own runs in the simulator first, and on a GPU only if it passes there.
+    `live=False` leaves your card out of it: the verdict is the simulator's, the same everywhere.
     """
     kernel = as_kernel(k)
     plan = Shapes.default(kernel, kernel.multiples)
@@ -61,12 +63,12 @@ def verify(k: Kernel | str, dims: Any = None) -> Verdict:
     for each in plan.shapes:
         kernel.check_shape(each)
     backend = backends.current()
-    on_gpu = backend.name == "gpu"
+    on_gpu = live and backend.name == "gpu"
     verdict = Verdict.of(kernel)
 
     if not (on_gpu and kernel.trusted):
         try:
-            _simulate(kernel, plan, on_gpu, verdict)
+            _simulate(kernel, plan, on_gpu, verdict, backends.card() if live else H100)
         except NotSimulated as reason:
             verdict.not_simulated, verdict.decided = str(reason), on_gpu or bool(verdict.faults)
         if verdict.faults:
@@ -102,12 +104,12 @@ def _first_fault(kernel: Kernel, multiples: Dims) -> Fault | None:
     # `kernel.key` alone would pass over comments and layout, and so over a fault's line.
     task = None if isinstance(kernel.task, Product) else kernel.task
     grid = kernel.own_grid if callable(kernel.own_grid) else repr(kernel.own_grid)
-    launch = (kernel.key, kernel.binding, kernel.card, task, grid)
+    launch = (kernel.key, kernel.binding, kernel.card, backends.card(), task, grid)
     key = (type(kernel), kernel.program, launch, multiples)
     if key not in _first_faults:
         verdict = Verdict.of(kernel)
         with contextlib.suppress(NotSimulated):  # Then the hardware alone decides.
-            _simulate(kernel, Shapes.default(kernel, multiples), True, verdict)
+            _simulate(kernel, Shapes.default(kernel, multiples), True, verdict, backends.card())
         _first_faults[key] = verdict.faults[0] if verdict.faults else None
     return _first_faults[key]
 
@@ -124,9 +126,11 @@ def _shared_multiples(kernel: Kernel, dims: Dims) -> Dims:
     return m, k, n
 
 
-def _simulate(kernel: Kernel, plan: Shapes, gpu_follows: bool, verdict: Verdict) -> None:
+def _simulate(
+    kernel: Kernel, plan: Shapes, gpu_follows: bool, verdict: Verdict, card: Device
+) -> None:
     """Run the shapes in the simulator; ahead of a GPU, small ones in place of the large."""
-    if not kernel.trusted and (fault := refusal(kernel)):
+    if not kernel.trusted and (fault := refusal(kernel, card)):
         verdict.faults.append(fault)
         return
     may_stand_in = gpu_follows and not plan.multiples
@@ -136,7 +140,7 @@ def _simulate(kernel: Kernel, plan: Shapes, gpu_follows: bool, verdict: Verdict)
     try:
         try:
             small = [each for each in plan.shapes if each not in large]
-            _run(kernel, Simulator(), replace(plan, shapes=small), verdict)
+            _run(kernel, Simulator(device=simulated(card)), replace(plan, shapes=small), verdict)
         except TooLarge:
             if not may_stand_in:
                 raise
@@ -212,7 +216,7 @@ def _later_trials(kernel: Kernel, plan: Shapes) -> list[tuple[Dims, str]]:
     if not isinstance(kernel.task, Product) or not plan.shapes:
         return []
     taken, middle = kernel.types, len(plan.shapes) // 2
-    is_wide = kernel.precision in ("fp32", "fp64") and kernel.dtype.itemsize >= 4
+    is_wide = kernel.precision in ("fp32", "fp64") and kernel.takes.itemsize >= 4
     is_wide &= all(each.dtype != "u2" and each.dtype != "f2" for each in taken.values())
     styles = ["wide integers" if is_wide else "integers"]
     styles += [SCALED] * ("alpha" in taken or "beta" in taken)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..device import SIMULATED
 from ..dims import Dims
 from ..errors import Fault, KernelFault
 from ..kernel import Kernel, Product, Run
@@ -58,10 +59,8 @@ def attempt(kernel: Kernel, backend: Backend, dims: Dims, inputs: str = "random"
     """Random inputs must meet the error bound; integers must match exactly."""
     if backend.name == "sim":
         kernel.task.check_simulated(dims)
-    problem, trial = (
-        kernel.pose(dims, inputs),
-        Trial(dims, backend.device.name, inputs, kernel.name),
-    )
+    where = SIMULATED.name if backend.name == "sim" else backend.device.name
+    problem, trial = kernel.pose(dims, inputs), Trial(dims, where, inputs, kernel.name)
     with backend.on(None), np.errstate(all="ignore"):
         try:
             results, run = _run_guarded(kernel, backend, problem)

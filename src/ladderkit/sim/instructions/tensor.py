@@ -25,7 +25,7 @@ _LANES = np.arange(WARP)
 
 
 @functools.cache
-def _layout(role: str, shape: tuple[int, ...], kind: str) -> tuple[Array, Array]:
+def fragment_layout(role: str, shape: tuple[int, ...], kind: str) -> tuple[Array, Array]:
     """Rows and columns, indexed by [element, lane]. Fragments are made of pieces 8 lines high."""
     m, n, k = shape
     line, position = _LANES // 4, _LANES % 4
@@ -95,7 +95,7 @@ def _deliver(batch: "Batch", targets: list[Any], elements: Array, poison: Array 
 def _move_fragment(instruction: Instruction, mods: Modifiers, is_load: bool) -> Step:
     role = mods.need("a", "b", "c", "d").replace("d", "c")
     by_rows, shape, size = mods.need("row", "col") == "row", _shape(mods), TYPES[mods.type].itemsize
-    major, minor = _layout(role, shape, mods.type)[:: 1 if by_rows else -1]
+    major, minor = fragment_layout(role, shape, mods.type)[:: 1 if by_rows else -1]
     line_bytes = size * (int(minor.max()) + 1)
     registers, address = instruction.operands[:2][:: 1 if is_load else -1]
     where, strides = address_reader(instruction, address), instruction.operands[2:]
@@ -180,7 +180,7 @@ def multiply(instruction: Instruction, mods: Modifiers) -> Step:
     mods.ignore("sync|aligned|row|col")
     shape, types = _shape(mods), mods.types
     result, *kinds = types if len(types) == 4 else [types[0], "f16", "f16", types[1]]
-    layouts = [_layout(role, shape, kind) for role, kind in zip("abc", kinds, strict=True)]
+    layouts = [fragment_layout(role, shape, kind) for role, kind in zip("abc", kinds, strict=True)]
     targets, *sources = map(as_list, instruction.operands)
 
     def run(batch: "Batch") -> None:

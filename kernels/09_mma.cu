@@ -1,0 +1,193 @@
+// MMA: wmma's product, in the Tensor Cores' own instructions. Here each lane gives the address of
+// its own row, so a swizzle can replace the padding; and fragments are fetched one step ahead.
+// M, K and N must be multiples of 16.
+
+#include <cuda_fp16.h>
+
+#include "async_copy.cuh"
+
+#ifndef BM
+#define BM 128  // Rows of C for one block
+#endif
+#ifndef BN
+#define BN 256  // Columns of C for one block
+#endif
+#ifndef BK
+#define BK 64  // How far along K one tile reaches
+#endif
+#ifndef WM
+#define WM 64  // Rows of C for one warp
+#endif
+#ifndef WN
+#define WN 64  // Columns of C for one warp
+#endif
+#ifndef STAGES
+#define STAGES 3  // Sets of tiles in shared memory
+#endif
+#ifndef BAND
+#define BAND 8  // Rows of tiles that the blocks work through together
+#endif
+
+constexpr int THREADS = 32 * (BM / WM) * (BN / WN);
+static_assert(WM % 16 == 0 && WN % 16 == 0, "WM and WN must be multiples of 16");
+static_assert(BM % WM == 0 && BN % WN == 0, "the warps' tiles must fill the block's tile");
+static_assert(STAGES >= 2, "STAGES must be at least 2");
+
+// A row is made of 16-byte pieces, which are stored in an order that differs from row to row. The
+// same piece of 8 rows then lies in 8 different places among the banks.
+template <int HEIGHT, int WIDTH>
+struct alignas(128) Tile {
+  static_assert(WIDTH == 32 || WIDTH % 64 == 0, "BK and BN must be 32, or multiples of 64");
+  half values[HEIGHT][WIDTH];
+
+  __device__ half* at(unsigned row, unsigned col) {
+    const unsigned key = WIDTH == 32 ? row / 2 % 4 : row % 8;  // Two short rows span the banks.
+    return &values[row][col ^ (8 * key)];
+  }
+};
+
+struct Tiles {
+  Tile<BM, BK> a;
+  Tile<BK, BN> b;
+};
+
+// This lane's share of the operands for 16 values of k. Each register holds two halves.
+struct Fragments {
+  unsigned a[WM / 16][4], b[WN / 16][4];
+};
+using Sums = float[WM / 16][WN / 8][4];
+
+// Where this warp's tile starts in the block's.
+__device__ unsigned warp_row() { return threadIdx.x / 32 / (BN / WN) * WM; }
+__device__ unsigned warp_col() { return threadIdx.x / 32 % (BN / WN) * WN; }
+
+// Read four 8 x 8 matrices. Lanes 8i to 8i + 7 point to the rows of the one that goes to to[i].
+__device__ void ldmatrix(unsigned (&to)[4], const half* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(unsigned(__cvta_generic_to_shared(row)))
+               : "memory");
+}
+
+// The same, with each of the four transposed.
+__device__ void ldmatrix_trans(unsigned (&to)[4], const half* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(unsigned(__cvta_generic_to_shared(row)))
+               : "memory");
+}
+
+// c (16 x 8) += a (16 x 16) * b (16 x 8). sm_75 reaches only 8 along K, and takes two turns.
+__device__ void mma(float (&c)[4], const unsigned* a, const unsigned* b) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#else
+  for (int k = 0; k < 2; ++k)
+    asm volatile(
+        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
+        " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(b[k]));
+#endif
+}
+
+// Copy the tile at (top, left) of a rows x cols matrix, 8 halves at a time.
+template <int HEIGHT, int WIDTH>
+__device__ void load_tile(Tile<HEIGHT, WIDTH>& tile, const half* matrix, int rows, int cols,
+                          int top, int left) {
+  constexpr int ACROSS = WIDTH / 8, DOWN = THREADS / ACROSS;
+  static_assert(THREADS % ACROSS == 0 && HEIGHT % DOWN == 0,
+                "each tile must divide evenly among the threads");
+  const int y = threadIdx.x / ACROSS, x = threadIdx.x % ACROSS * 8;
+  const half* first = matrix + size_t(top + y) * cols + left + x;
+#pragma unroll
+  for (int i = 0; i < HEIGHT; i += DOWN)
+    copy_async<16>(tile.at(y + i, x), first + unsigned(i) * cols,
+                   top + y + i < rows && left + x < cols);
+}
+
+__device__ void load_fragments(Fragments& fragments, Tiles& tiles, int k) {
+  // Of a 16 x 16 square, lanes 0 to 15 point down the left half, and the rest down the right.
+  const unsigned row = threadIdx.x % 16, col = threadIdx.x % 32 / 16 * 8;
+#pragma unroll
+  for (int i = 0; i < WM / 16; ++i)
+    ldmatrix(fragments.a[i], tiles.a.at(warp_row() + 16 * i + row, k + col));
+#pragma unroll
+  for (int j = 0; j < WN / 16; ++j)
+    ldmatrix_trans(fragments.b[j], tiles.b.at(k + row, warp_col() + 16 * j + col));
+}
+
+// Along one row and back along the next, so that each mma shares an operand with the one before.
+__device__ void multiply_fragments(const Fragments& fragments, Sums& sums) {
+#pragma unroll
+  for (int i = 0; i < WM / 16; ++i)
+#pragma unroll
+    for (int step = 0; step < WN / 8; ++step) {
+      const int j = i % 2 ? WN / 8 - 1 - step : step;
+      mma(sums[i][j], fragments.a[i], &fragments.b[j / 2][j % 2 * 2]);
+    }
+}
+
+// Of each 16 x 8 piece, a lane holds two neighbours in one row, and the two that are 8 rows below.
+__device__ void store_sums(const Sums& sums, float* C, int M, int N, int top, int left) {
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int i = 0; i < WM / 8; ++i)
+#pragma unroll
+    for (int j = 0; j < WN / 8; ++j) {
+      const int row = top + warp_row() + 8 * i + lane / 4;
+      const int col = left + warp_col() + 8 * j + lane % 4 * 2;
+      const float* pair = &sums[i / 2][j][i % 2 * 2];
+      if (row < M && col < N) *reinterpret_cast<float2*>(&C[row * N + col]) = {pair[0], pair[1]};
+    }
+}
+
+// Blocks start row by row. Turn that into column by column within a band of rows, so that those
+// which run together cover a patch of C and not a strip, and find more of their tiles in L2.
+__device__ void find_tile(int& top, int& left) {
+  const int first_row = blockIdx.y / BAND * BAND, rows = min(BAND, gridDim.y - first_row);
+  const int turn = blockIdx.y % BAND * gridDim.x + blockIdx.x;
+  top = (first_row + turn % rows) * BM;
+  left = turn / rows * BN;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+    sgemm_mma(const half* A, const half* B, float* C, int M, int K, int N) {
+  __builtin_assume(threadIdx.x < THREADS);  // Lets the compiler fold the swizzle's arithmetic.
+  extern __shared__ Tiles tiles[];
+  Fragments fragments[2];
+  Sums sums = {};
+  int top, left;
+  find_tile(top, left);
+
+  auto start_loading = [&](int stage, int k0) {
+    load_tile(tiles[stage].a, A, M, K, top, k0);
+    load_tile(tiles[stage].b, B, K, N, k0, left);
+    commit_copies();
+  };
+
+  for (int stage = 0; stage < STAGES; ++stage) start_loading(stage, stage * BK);
+  wait_for_copies<STAGES - 1>();
+  __syncthreads();
+  load_fragments(fragments[0], tiles[0], 0);
+
+  for (int k0 = 0, stage = 0; k0 < K; k0 += BK) {
+#pragma unroll
+    for (int step = 1; step < BK / 16; ++step) {
+      load_fragments(fragments[step % 2], tiles[stage], 16 * step);
+      multiply_fragments(fragments[(step - 1) % 2], sums);
+    }
+    wait_for_copies<STAGES - 2>();
+    __syncthreads();  // The next tiles have landed, and the last of these is in registers.
+    const int next = stage == STAGES - 1 ? 0 : stage + 1;
+    load_fragments(fragments[0], tiles[next], 0);
+    multiply_fragments(fragments[1], sums);
+    start_loading(stage, k0 + STAGES * BK);
+    stage = next;
+  }
+  store_sums(sums, C, M, N, top, left);
+}
