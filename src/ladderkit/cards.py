@@ -2,7 +2,8 @@
 
 The limits of each compute capability are from the technical specifications in NVIDIA's CUDA C++
 Programming Guide. Each card's SMs, boost clock, bandwidth and L2 are from NVIDIA's data sheet or
-architecture whitepaper for it. Only the H100's were read from a card.
+architecture whitepaper for it, but for the B200's SMs and clock, which are as others report its
+driver to give them. Only the H100's were read from a card here.
 """
 
 import re

@@ -144,6 +144,23 @@ def test_reading_ncus_report():
         profiling.read_report("==ERROR== ERR_NVGPUCTRPERM - The user does not have permission")
 
 
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("42.02", 42.02), ("42,02", 42.02), ("0,50", 0.5), ("7", 7), ("1,024", 1024),
+        ("1.024", 1024), ("1.048.576", 2**20), ("1\u202f048\u202f576", 2**20), ("10,48,576", 2**20),
+        ("1'024.50", 1024.5), ("1.024,50", 1024.5), ("1,024.50", 1024.5),
+    ],
+)  # fmt: skip
+def test_ncus_numbers_in_any_locale(text, value):
+    assert profiling.read_report(f'"Metric Name","Metric Value"\n"a","{text}"') == {"a": value}
+
+
+def test_a_counter_has_its_cards_name():
+    names = [profiling.counters_of(lk.card(x))["dram_read_bytes"] for x in ("B200", "RTX 5090")]
+    assert names == ["dram__bytes_read.sum", "dram__bytes_op_read.sum"]
+
+
 @pytest.mark.gpu
 def test_rows_say_what_ran_and_survive_saving(tmp_path):
     result = lk.benchmark(["tiled", "wmma"], (64, 48, 32), repeats=3)

@@ -25,6 +25,7 @@ SOURCES = sorted(
 PHONE = {"width": 375, "height": 700}
 LAPTOP = {"width": 1280, "height": 800}
 REPOSITORY = "https://github.com/example/course"
+MOVED = "book/academy/12_hopper.html"
 CLIPPED = """boxes => boxes
   .filter(box => box.clientWidth && box.scrollWidth > box.clientWidth + 1)
   .map(box => box.textContent.slice(0, 80))"""
@@ -271,7 +272,14 @@ def test_search_finds_a_page(site, page):
 def test_the_book_holds_only_the_book(html):
     pages = {path.relative_to(html) for path in html.rglob("*.html")}
     pages = {page for page in pages if len(page.parts) > 1 and page.parts[0] != "_static"}
-    assert pages == {source.with_suffix(".html") for source in SOURCES}
+    assert pages == {source.with_suffix(".html") for source in SOURCES} | {Path(MOVED)}
+
+
+def test_a_moved_chapters_address_leads_to_the_same_heading(page, site):
+    page.goto(f"{site}{MOVED}#the-defence")
+    page.wait_for_url(f"{site}book/academy/13_hopper.html#the-defence")
+    page.wait_for_load_state()
+    assert page.locator("#the-defence").count() == 1
 
 
 def test_notebooks_are_small():

@@ -77,7 +77,6 @@ def test_a_missing_compiler(pretend, monkeypatch):
 
 def test_missing_headers(monkeypatch):
     monkeypatch.setattr(nvrtc, "include_folders", tuple)
-    monkeypatch.setattr(compiler, "compile_program", compiler.compile_program.__wrapped__)
     report = doctor.examine()
     assert not report.ok and "headers are missing" in str(report) and "mma.h" in str(report)
 
@@ -89,6 +88,18 @@ def test_no_profiler_permission(pretend, monkeypatch, tmp_path):
     monkeypatch.setattr(doctor.os, "geteuid", lambda: 1000)
     report = pretend(H100)
     assert report.ok and "NVreg_RestrictProfilingToAdminUsers=0" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("release", "words"),
+    [("5.15.167.4-microsoft-standard-WSL2", "NVIDIA Control Panel"), ("6.8.0", "does not say")],
+)
+def test_an_unknown_permission_is_not_called_fine(pretend, monkeypatch, tmp_path, release, words):
+    monkeypatch.setattr(doctor, "_DRIVER_SETTINGS", tmp_path / "absent")
+    monkeypatch.setattr(doctor.platform, "release", lambda: release)
+    monkeypatch.setattr(machine, "find_ncu", lambda: "ncu")
+    report = pretend(H100)
+    assert report.ok and str(report.findings[-1]).startswith("note") and words in str(report)
 
 
 def test_macos_is_pointed_to_the_book_and_colab(monkeypatch):
@@ -106,5 +117,5 @@ def test_this_machine_is_healthy():
 def test_the_driver_describes_the_card_as_cupy_does():
     from ladderkit.runtime import backend
 
-    driver, device = machine.read_driver(), backend.current().device
+    driver, device = machine.read_driver(), backend.installed_card()
     assert (driver.card, driver.capability) == (device.name, device.capability)

@@ -7,6 +7,7 @@ import pytest
 
 import ladderkit as lk
 from ladderkit import compiler
+from ladderkit.compiler import nvrtc
 from ladderkit.errors import CompileError
 from ladderkit.paths import KERNELS
 
@@ -14,8 +15,9 @@ ARCHS = ["70", "75", "80", "86", "89", "90", "90a", "120"]
 T4_SHARED = 64 * 1024
 
 
-def programs():
-    kernels = [*map(lk.rung, lk.LADDER), lk.rung("auto").choose((768, 768, 768), lk.H100)]
+def programs(arch):
+    names = [name for name in lk.LADDER if (name, arch) != ("mma", "70")]
+    kernels = [*map(lk.rung, names), lk.rung("auto").choose((768, 768, 768), lk.H100)]
     return {p.entry: p for kernel in kernels for p in (kernel.program, *kernel.helpers())}
 
 
@@ -23,7 +25,7 @@ def programs():
 def test_no_kernel_spills_at_its_default_tile(arch):
     if int(arch.rstrip("a")) not in compiler.architectures():
         pytest.skip(f"NVRTC {compiler.version()} has no sm_{arch}")
-    found = programs()
+    found = programs(arch)
     if arch == "90":  # The same code as sm_90a's, but for the Hopper rungs.
         found = {entry: program for entry, program in found.items() if "hopper" in entry}
     spills = {
@@ -35,7 +37,7 @@ def test_no_kernel_spills_at_its_default_tile(arch):
 
 @pytest.mark.parametrize("name", [name for name in lk.LADDER if "hopper" not in name])
 def test_default_tiles_fit_a_t4(name):
-    kernel = lk.rung(name)
+    kernel = lk.rung(name).for_card("T4")
     used = compiler.compile_program(kernel.program, "sm_75").resources
     assert used.static_shared + kernel.shared <= T4_SHARED
     assert used.registers * kernel.threads <= 65_536
@@ -67,3 +69,19 @@ def test_the_digest_follows_code_and_not_comments():
     assert (
         digest("int a = 1;  // one") == digest("/* the same */\nint a=1;") != digest("int a = 2;")
     )
+
+
+def test_headers_under_any_users_name_are_named_in_ascii(tmp_path, monkeypatch):
+    folders = [tmp_path / "René 张" / f"include{n}" for n in range(len(nvrtc.include_folders()))]
+    for copy, folder in zip(folders, nvrtc.include_folders(), strict=True):
+        shutil.copytree(folder, copy)
+    monkeypatch.setattr(nvrtc, "include_folders", lambda: tuple(map(str, folders)))
+    run, options = nvrtc.pool.run, []
+
+    def watch(library, request, seconds):
+        options.extend(request[4])
+        return run(library, request, seconds)
+
+    monkeypatch.setattr(nvrtc.pool, "run", watch)
+    assert b"wmma.mma" in nvrtc.compile_afresh(lk.rung("wmma").program, "compute_80").code
+    assert any(each.startswith("-I") for each in options) and "".join(options).isascii()

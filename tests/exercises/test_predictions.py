@@ -47,11 +47,11 @@ def test_the_book_shows_each_prediction_with_the_answer_that_is_explained():
 
 
 def test_the_answers_that_no_cell_computes():
-    """Chapter 12's cells would give these away."""
-    assert KEYS["12_one_wgmma"] == 64 * 16 * lk.rung("hopper").tile[1] // 16**3
+    """Chapter 13's cells would give these away."""
+    assert KEYS["13_one_wgmma"] == 64 * 16 * lk.rung("hopper").tile[1] // 16**3
     depths = range(2, 9)
     fits = [
         n for n in depths if lk.rung("hopper_split", STAGES=n).shared <= lk.H100.shared_per_block
     ]
-    assert KEYS["12_ring_depth"] == max(fits)
-    assert KEYS["12_wider_tile"] == 3 * 128 * 256 // (lk.rung("hopper_split").threads - 128)
+    assert KEYS["13_ring_depth"] == max(fits)
+    assert KEYS["13_wider_tile"] == 3 * 128 * 256 // (lk.rung("hopper_split").threads - 128)

@@ -11,7 +11,7 @@ from ladderkit.benchmarking import Benchmark, Row
 from ladderkit.benchmarking.recording import Origin
 from ladderkit.errors import InputError, LaunchError
 from ladderkit.experiments import Experiment, choices, explorer, sweeping, widget
-from ladderkit.experiments.small import rounding_errors
+from ladderkit.experiments.small import ldmatrix_offsets, rounding_errors
 from ladderkit.ladder.rungs import LADDER, rung
 from ladderkit.paths import KERNELS
 from ladderkit.runtime import backend
@@ -301,3 +301,17 @@ def test_every_state_fits_in_a_page(make, states):
 def test_bad_input_is_refused(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("width", [32, 64])
+def test_the_swizzle_slider_shows_what_the_rung_does(width):
+    counts = lk.trace(rung("mma", BM=16, BN=32, BK=width, WM=16, WN=32), (16, 64, 32))
+    from_a = counts.access("__cvta_generic_to_shared(row)")
+    assert from_a.offsets == ldmatrix_offsets("swizzled", width, 0)
+
+
+@pytest.mark.parametrize(("layout", "cost"), [("plain", 32), ("swizzled", 4), ("padded", 4)])
+def test_swizzle(layout, cost):
+    swizzle = experiments.swizzle()
+    swizzle.set(layout=layout)
+    assert f"{cost} wavefronts" in swizzle.html

@@ -1,26 +1,17 @@
 import itertools
 import shutil
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import ladderkit as lk
 from ladderkit import compiler
+from ladderkit.cards import CARDS
 from ladderkit.device import H100
 from ladderkit.inspection.occupancy import Occupancy
 from ladderkit.ladder.rungs import LADDER, rung
 from ladderkit.runtime import backend
-
-T4 = replace(
-    H100, capability=(7, 5), shared_per_block=65_536, shared_per_sm=65_536, reserved_shared=0,
-    threads_per_sm=1024, blocks_per_sm=16,
-)  # fmt: skip
-ADA = replace(
-    H100, capability=(8, 9), shared_per_block=101_376, shared_per_sm=102_400,
-    threads_per_sm=1536, blocks_per_sm=24,
-)  # fmt: skip
 
 CALCULATOR = """
 #include <cstdio>
@@ -58,7 +49,7 @@ def test_agrees_with_nvidias_own_calculator(tmp_path):
     cases = [
         Occupancy("case", device, threads, registers, 0, shared, barriers)
         for device, threads, registers, shared, barriers in itertools.product(
-            (H100, T4, ADA),
+            {each.capability: each for each in CARDS.values()}.values(),
             (1, 32, 33, 96, 160, 256, 384, 800, 1024),
             (8, 32, 33, 41, 72, 128, 129, 168, 255),
             (0, 1, 6272, 6273, 21_761, 49_152, 65_536, 115_712, 115_713, 232_448, 232_449),
@@ -115,7 +106,7 @@ TILES = [
 @pytest.mark.parametrize(("name", "params"), TILES, ids=str)
 def test_agrees_with_the_driver(name, params):
     gpu = backend.current()
-    kernel = rung(name, **params)
+    kernel = rung(name, **params).for_card()
     obstacle = getattr(kernel, "obstacle", None)
     if obstacle and (found := obstacle(gpu.device, (256, 256, 256))):
         pytest.skip(found[0])

@@ -17,6 +17,7 @@ class Recorder:
 
     name = "recorder"
     xp = np
+    device = lk.H100
 
     def __init__(self):
         self.launches = []

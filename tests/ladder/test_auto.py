@@ -1,20 +1,15 @@
 """auto's rules."""
 
 import math
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import ladderkit as lk
+from ladderkit.cards import CARDS
 
 AUTO = lk.rung("auto")
-CARDS = {
-    "H100": lk.H100,
-    "A100": replace(lk.H100, capability=(8, 0), sms=108),
-    "T4": replace(lk.H100, capability=(7, 5), sms=40, shared_per_block=65_536),
-}
 
 
 @pytest.mark.parametrize(

@@ -198,3 +198,39 @@ def test_a_call_neither_waits_nor_grows(name):
         xp.cuda.Device().synchronize()
     assert first <= 1.01 * (A.nbytes + B.nbytes)
     assert pool.total_bytes() <= first + 4096
+
+
+def test_mma_falls_back_on_a_v100():
+    run = run_simulated("mma", lk.card("V100"))
+    assert run.ran == "wmma" and "needs sm_75" in run.fallback
+    with pytest.raises(lk.LadderError, match="needs sm_75.*no fallback"):
+        run_simulated("mma", lk.card("V100"), np.float16)
+
+
+def test_mma_is_right_with_turings_instructions():
+    rung = lk.rung("mma").for_card("T4")
+    source = rung.source.replace("__CUDA_ARCH__ >= 800", "0")
+    kernel = lk.Kernel(source, rung.block, rung.tile, rung.shared, params=rung.params, multiples=16)
+    counts = lk.trace(kernel, (128, 32, 128))
+    assert counts.tensor_fmas == counts.tensor_ops * 16 * 8 * 8
+    assert lk.verify(kernel, (144, 80, 48), live=False).ok
+
+
+@pytest.mark.parametrize("card", ["H100", "RTX 4070", "T4"])
+def test_mma_has_no_bank_conflict_and_no_padding(card):
+    kernel = lk.rung("mma").for_card(card)
+    counts, p = lk.trace(kernel, (128, 128, 256)), kernel.params
+    assert counts.shared_wavefronts == counts.shared_minimum_wavefronts > 0
+    assert counts.shared_bytes == p["STAGES"] * 2 * p["BK"] * (p["BM"] + p["BN"])
+
+
+@pytest.mark.parametrize("band", [1, 2, 3, 8])
+def test_every_band_covers_every_tile(band):
+    kernel = lk.rung("mma", BM=16, BN=32, BK=32, WM=16, WN=32, BAND=band)
+    a, b = normal((16 * 7, 16, 32 * 3))
+    assert_right(multiply(kernel, a, b)[0], a, b, "fp16")
+
+
+def test_an_entry_is_told_apart_by_what_it_takes():
+    entries = [lk.rung("mma"), lk.rung("mma", dtype=np.float16)]
+    assert [each.takes for each in entries] == [np.float32, np.float16]

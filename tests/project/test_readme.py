@@ -27,6 +27,6 @@ def test_the_figures_are_the_same():
 
 @pytest.mark.parametrize("text", [ENGLISH, CHINESE], ids=["en", "zh"])
 def test_links_and_targets_exist(text):
-    assert [link for link in re.findall(r"\]\((.*?)\)", text) if not (ROOT / link).exists()] == []
+    assert [link for link in re.findall(r"\]\((.*?)[#)]", text) if not (ROOT / link).exists()] == []
     makefile = (ROOT / "Makefile").read_text(encoding="utf-8")
     assert all(f"\n{target}:" in makefile for target in re.findall(r"^make (\S+)", text, re.M))

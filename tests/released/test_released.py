@@ -28,10 +28,17 @@ ATTRIBUTES = [
 ]
 
 
+def spelled(default):
+    """A default of the whole ladder grows with it, and must keep the released rungs in order."""
+    if default is lk.LADDER:
+        default = tuple(name for name in default if name != "mma")
+    return [] if default is inspect.Parameter.empty else [repr(default)]
+
+
 def arguments(function):
     """Each parameter's name, kind and, where it has one, default."""
     return [
-        [each.name, each.kind.name, *([] if each.default is each.empty else [repr(each.default)])]
+        [each.name, each.kind.name, *spelled(each.default)]
         for each in inspect.signature(function).parameters.values()
     ]
 

@@ -51,3 +51,16 @@ def test_set_up_resumes_and_then_does_nothing(tmp_path, monkeypatch):
         install.fill_venv(dev)
     assert installs == [".", ".", ".[dev]"]
     assert [path.name for path in tmp_path.glob("*.dist-info")] == ["whole.dist-info"]
+
+
+def test_a_python_without_cupy_is_told_before_pip_runs(monkeypatch):
+    facts = vars(machine) | {"read_driver": lambda: H100, "installed_cupys": list}
+    monkeypatch.setattr(install.runpy, "run_path", lambda _: facts)
+    monkeypatch.delenv("LADDERKIT_BACKEND", raising=False)
+    monkeypatch.setattr(install.sys, "version_info", (3, 14, 2))
+    assert install.choose_extras(dev=False) == ["cuda13"]
+    monkeypatch.setattr(install.sys, "version_info", (3, 15, 0))
+    with pytest.raises(RuntimeError, match="no build for Python 3.15.*python3.14"):
+        install.choose_extras(dev=False)
+    monkeypatch.setenv("LADDERKIT_BACKEND", "sim")
+    assert install.choose_extras(dev=True) == ["dev"]

@@ -5,6 +5,7 @@ import pytest
 from products import normal
 
 import ladderkit as lk
+from ladderkit.verification import accuracy
 
 
 def summed_in_order(a, b):
@@ -32,3 +33,19 @@ def test_dishonest_products_fail(K):
     assert not reference.error(with_nan).ok and reference.wrong(with_nan).sum() == 1
     rounded = to_tf32(a) @ to_tf32(b)
     assert not reference.error(rounded).ok and reference.error(rounded, "tf32").ok
+
+
+def test_slabs_change_no_verdict(monkeypatch):
+    a, b = np.random.default_rng(0).standard_normal((2, 37, 37), np.float32)
+    c = a @ b
+    c[30, 3] += 1
+    whole = lk.Reference(a, b)
+    error, wrong = whole.error(c), whole.wrong(c)
+    monkeypatch.setattr(accuracy, "_SLAB_ELEMENTS", 200)
+    monkeypatch.setattr(accuracy, "_SLAB_FMAS", 3 * 37 * 37)
+    cut = lk.Reference(a, b)
+    assert np.allclose(cut.exact, a.astype(float) @ b.astype(float), rtol=0, atol=1e-12)
+    assert np.allclose(cut.magnitude, whole.magnitude) and np.array_equal(cut.wrong(c), wrong)
+    assert vars(cut.error(c)) == pytest.approx(vars(error)) and wrong.sum() == 1
+    c[-1, -1] = np.nan
+    assert not cut.error(c).ok

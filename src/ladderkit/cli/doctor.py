@@ -171,7 +171,7 @@ def _trial(card: Driver | None) -> Finding:
         if backend.CARD_VARIABLE in str(error):
             cure = f"Change or unset {backend.CARD_VARIABLE}."
         elif sys.platform == "win32" and not (sys.prefix + tempfile.gettempdir()).isascii():
-            cure = r"CuPy needs ASCII paths. Put the course in C:\course, and set TMP to C:\tmp."
+            cure = r"CuPy needs ASCII paths. Put the course in C:\course, and set TEMP to C:\tmp."
         return Finding("backend", f"{type(error).__name__}: {error}", cure, problem=True)
     if total != 2 * 8**3:
         return Finding("backend", "cuBLAS gave a wrong product.", _reinstall(card), problem=True)
