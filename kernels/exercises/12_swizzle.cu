@@ -13,8 +13,9 @@ __global__ void sgemm(const half* A, const half* B, float* C, int M, int K, int 
 
   float c[8][4] = {};
   for (int k0 = 0; k0 < K; k0 += 16) {
-    (uint4&)a_tile[a_place(t / 2, t % 2 * 8)] = (const uint4&)A[(top + t / 2) * K + k0 + t % 2 * 8];
-    (uint4&)b_tile[b_place(t / 8, t % 8 * 8)] = (const uint4&)B[(k0 + t / 8) * N + left + t % 8 * 8];
+    const int ay = t / 2, ax = t % 2 * 8, by = t / 8, bx = t % 8 * 8;  // The pieces that t copies
+    (uint4&)a_tile[a_place(ay, ax)] = (const uint4&)A[(top + ay) * K + k0 + ax];
+    (uint4&)b_tile[b_place(by, bx)] = (const uint4&)B[(k0 + by) * N + left + bx];
     __syncthreads();
     unsigned a[4], b[4];
     ldmatrix(a, &a_tile[a_place(first_row + y, x)]);

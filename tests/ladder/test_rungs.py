@@ -58,7 +58,13 @@ def test_split_k(slices, K):
 
 
 def test_split_slices_a_long_k():
-    assert check(lk.rung("split", **SMALL_TILES["split"]), (5, 1100, 7)).fallback is None
+    kernel, dims = lk.rung("split", **SMALL_TILES["split"]), (5, 1100, 7)
+    assert check(kernel, dims).fallback == kernel.resolve(dims).fallback  # Only for the card
+
+
+@pytest.mark.parametrize(("card", "slices"), [("H100", 4), ("A100", 3), ("T4", 3), ("RTX 4070", 5)])
+def test_a_small_card_sums_no_longer_slices_for_having_few_sms(card, slices):
+    assert lk.rung("split").resolve((512, 16_384, 512), card).grid[2] == slices
 
 
 @pytest.mark.gpu

@@ -28,7 +28,7 @@ def on_both(kernel, a, b):
 
 
 def assert_agree(kernel, dims):
-    a, b = (m.astype(kernel.dtype) for m in normal(dims))
+    a, b = (m.astype(kernel.takes) for m in normal(dims))
     np.testing.assert_array_equal(*on_both(kernel, np.round(2 * a), np.round(2 * b)))
     simulated, real = on_both(kernel, a, b)
     assert np.array_equal(np.isnan(simulated), np.isnan(real))

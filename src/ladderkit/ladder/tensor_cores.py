@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler import Program
-from ..device import Device
+from ..device import H100, Device
 from ..dims import Dims, ceil_div
 from ..errors import InputError, LaunchError
 from ..kernel import Kernel, Plan, Run
@@ -172,9 +172,10 @@ class Split(TensorCoreRung):
         return verdict
 
     def _launch_grid(self, dims: Dims, device: Device) -> tuple[int, ...]:
-        # Slices fill the card when C is small, and their shorter sums also round less.
-        blocks = self._blocks(dims)
-        return blocks, 1, max(1, min(device.sms // blocks, dims[1] // SHORTEST_SLICE))
+        # Slices fill the card when C is small, and their shorter sums also round less. A small
+        # card is filled several times over, so that it rounds about as little as the H100.
+        blocks, places = self._blocks(dims), device.sms * max(1, H100.sms // device.sms)
+        return blocks, 1, max(1, min(places // blocks, dims[1] // SHORTEST_SLICE))
 
     def _blocks(self, dims: Dims) -> int:
         across, down = self.grid(dims)
