@@ -145,6 +145,15 @@ def test_a_typed_value_moves_its_slider_or_is_refused(calls):
     assert size.value == "16" and "stops at 4, 8," in status.value and "not at 17" in status.value
 
 
+@pytest.mark.parametrize("start", [32, 64])
+def test_the_box_shows_the_stop_at_which_its_slider_starts(start):
+    controls = Experiment({"BK": (32, 64)}, {"BK": start}, str).widget.children[0]
+    box = controls.children[0].children[1]
+    assert box.value == str(start)
+    box.value = "17"
+    assert box.value == str(start)
+
+
 def test_a_map_goes_when_its_settings_change(calls):
     tiles = experiments.tiles("tiled", SHAPE, TILE_SIZE=(8, 32))
     tiles.sweep("TILE_SIZE")

@@ -98,7 +98,8 @@ class Experiment:
 
     def _readout(self, slider: Any) -> Any:
         """A box that shows a slider's value, and moves it to one that is typed."""
-        box = widgets.Text(slider.label, continuous_update=False, layout={"width": "96px"})
+        # Not `slider.label`, which ipywidgets leaves empty if the slider starts at its first stop.
+        box = widgets.Text(str(slider.value), continuous_update=False, layout={"width": "96px"})
         box.add_class("lk-readout")
 
         def typed(change: Any) -> None:
@@ -106,7 +107,7 @@ class Experiment:
             found = [label for label in labels if _spelling(label) == _spelling(change.new)]
             if found:
                 slider.label = found[0]
-            box.value = slider.label
+            box.value = str(slider.value)
             refusal = f"{slider.description} stops at {', '.join(labels)}, not at {change.new}."
             self._status.value = "" if found else escape(refusal)
 
