@@ -141,7 +141,7 @@ def test_only_the_product_of_a_tensor_core_rung_is_counted():
     assert t.global_store_sectors == 128 * 128 * 4 // 32
 
 
-@pytest.mark.parametrize(("name", "dims"), [("hopper", (16, 16, 16)), ("wmma", (15, 16, 16))])
+@pytest.mark.parametrize(("name", "dims"), [("hopper", (16, 15, 16)), ("wmma", (15, 16, 16))])
 def test_a_fallback_is_never_counted_as_the_rung(name, dims):
     with pytest.raises(NotSimulated, match=f"{name} cannot be traced"):
         lk.trace(name, dims)

@@ -26,6 +26,7 @@ from .reviewing import review
 from .runtime import backend as _backend
 from .runtime.backend import card, current_device
 from .runtime.cublas import gemm as cublas_gemm
+from .tensor_map import TensorMap
 from .tracing import trace
 from .verification import verify
 from .verification.accuracy import Reference
@@ -38,6 +39,7 @@ __all__ = [
     "LadderError",
     "Reference",
     "Task",
+    "TensorMap",
     "benchmark",
     "card",
     "cublas_gemm",

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
 
-from .compiler import compile_program
+from .compiler import compile_program, lacks_instructions, needs_hopper
+from .device import H100
 from .dims import ceil_div
 from .display import Table, message
 from .errors import InputError, KernelFault, LadderError, quote, spell_sizes
@@ -15,6 +16,7 @@ from .kernel import Kernel
 from .ladder.auto import Auto
 from .ladder.rungs import as_kernel, rung
 from .ladder.table import FP32_RUNG, LADDER
+from .runtime.backend import card
 from .tracing import Counts, largest_trace, trace
 from .verification import require_sound
 from .verification.shapes import aligned_steps, rounded_up
@@ -70,7 +72,8 @@ class Spending:
 
     @functools.cached_property
     def fit(self) -> Occupancy:
-        return occupancy(self.kernel)
+        is_foreign = lacks_instructions(card(), self.kernel.program)
+        return occupancy(self.kernel, H100 if is_foreign else None)
 
     def by_line(self, name: str) -> dict[int, int]:
         ends = self._ends.by_line if self._ends else {}
@@ -93,12 +96,19 @@ class Spending:
         wavefronts = self.rate("shared_wavefronts") - self.rate("async_copy_wavefronts")
         rates = (self.rate("global_sectors"), wavefronts)
         shares = (self.share("fma_instructions", "instructions"), self.whole.overlap_share)
+        sectors, passes = (f"{each:.1f}" if self.work else each for each in rates)
+        fmas, overlap = (f"{each:.0%}" for each in shares)
+        if needs_hopper(self.kernel.program):  # What its engines do is in neither count.
+            passes = overlap = "not counted"
+        fit = self.fit
         return [
             self.kernel.label,
-            *(f"{each:.1f}" if self.work else each for each in rates),
-            *(f"{each:.0%}" for each in shares),
-            self.fit.spill_bytes,
-            f"{self.fit.fraction:.0%}",
+            sectors,
+            passes,
+            fmas,
+            overlap,
+            fit.spill_bytes,
+            f"{fit.fraction:.0%}",
         ]
 
     def finding(self, kind: str, count: str, text: str, less: str | None = None) -> Finding:
@@ -164,10 +174,12 @@ def _next_steps(spent: Spending) -> Iterator[Finding]:
     has_tensor_ops = spent.total("tensor_ops") > 0
     pace = _TENSOR_PACE if has_tensor_ops else 1
     sectors, wavefronts = spent.rate("global_load_sectors"), spent.rate("shared_load_wavefronts")
-    if (sectors - spent.rate("scattered_sectors")) * pace > _MANY_SECTORS or not wavefronts:
+    # wgmma reads its tiles with no load of the threads'.
+    has_tiles = bool(wavefronts) or b"wgmma" in compile_program(spent.kernel.program).code
+    if (sectors - spent.rate("scattered_sectors")) * pace > _MANY_SECTORS or not has_tiles:
         text = (
             f"It reads {sectors:,.1f} global sectors for 1,000 multiply-adds. Let a block share "
-            f"{'larger ' * bool(wavefronts)}tiles of A and B in shared memory."
+            f"{'larger ' * has_tiles}tiles of A and B in shared memory."
         )
         yield spent.finding("global-reuse", "global_load_sectors", text)
     if spent.rate("shared_load_minimum_wavefronts") * pace > _MANY_WAVEFRONTS:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from .compiler.scan import without_comments
-from .device import SIMULATED
+from .device import H100, SIMULATED
 from .dims import Dims
 from .display import Table, Tabular
 from .errors import InputError, NotSimulated, TooLarge, spell_sizes
 from .kernel import Kernel
+from .ladder.base import unmet_need
 from .ladder.rungs import as_kernel
 from .sim import Simulator
 from .sim.code import load_code
@@ -36,6 +37,7 @@ _COLUMNS = {
     "barriers": "barriers",
     "FMAs": "fmas",
     "Tensor Core ops": "tensor_ops",
+    "TMA boxes": "tma_boxes",
 }
 
 
@@ -60,6 +62,7 @@ class Counts:
     fma_instructions: int = 0  #: Those of them that are FP32 fused multiply-adds.
     tensor_ops: int = 0  #: Those that are Tensor Core multiplies.
     tensor_fmas: int = 0  #: The multiply-adds in them: 4,096 in a 16×16×16 one.
+    tma_boxes: int = 0  #: TMA's loads and stores. Each is also one global request.
     #: Multiply-adds of either kind issued while a copy to shared memory is in flight. They are
     #: put on the line that waits for the copy.
     overlapped_fmas: int = 0
@@ -199,10 +202,11 @@ def trace(kernel: Kernel | str, dims: Any = DEFAULT_DIMS) -> Trace:
     kernel = as_kernel(kernel)
     dims = kernel.task.sizes(dims, DEFAULT_DIMS)
     kernel.task.check_simulated(dims)
-    plan = kernel.resolve(dims, SIMULATED)
+    device = H100 if unmet_need(kernel, SIMULATED) else SIMULATED
+    plan = kernel.resolve(dims, device)
     if plan.fallback:
         raise NotSimulated(f"{kernel.label} cannot be traced: {plan.fallback}.")
-    simulator, problem = Simulator(check=False, count=True), kernel.pose(dims, "positive")
+    simulator, problem = Simulator(False, count=True, device=device), kernel.pose(dims, "positive")
     kernel.start(simulator, problem, problem.values(np))
     counters = simulator.counters[plan.program]
     by_line = counters.by_line

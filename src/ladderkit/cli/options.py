@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from ..errors import InputError
 from ..kernel import Kernel, Task
 from ..kernel.elements import UNITS
+from ..tensor_map import TensorMap
 
 
 class Parser(argparse.ArgumentParser):
@@ -49,6 +50,17 @@ def _assignment(text: str) -> tuple[str, Any]:
     return name, int(value) if is_number else value if equals else 1
 
 
+def _tensor_map(text: str) -> tuple[str, TensorMap]:
+    found = re.fullmatch(r"(\w+)=(\d{1,6})[,x×](\d{1,6})(?:,(\d{1,6}))?(?:,([a-z]\w*))?", text)
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=ROWS,COLS[,SWIZZLE][,TYPE]")
+    name, rows, cols, swizzle, dtype = found.groups()
+    try:
+        return name, TensorMap(int(rows), int(cols), int(swizzle or 128), dtype or "fp16")
+    except InputError as error:  # argparse would drop the words of a ValueError.
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def add_kernel_options(parser: argparse.ArgumentParser, required: bool) -> None:
     add = parser.add_argument_group("how to compile and launch FILE.cu").add_argument
     add("--block", type=_sizes(2), required=required, metavar="X[,Y]", help="threads in a block")
@@ -71,6 +83,14 @@ def add_kernel_options(parser: argparse.ArgumentParser, required: bool) -> None:
     add("--zeroed", action="store_true", help="its launcher clears C")
     add("-I", dest="include", action="append", default=[], metavar="DIR", help="where headers are")
     add("--card", metavar="NAME", help="the card whose limits it must fit, such as T4")
+    add(
+        "--tensor-map",
+        metavar="NAME=ROWS,COLS[,SWIZZLE][,TYPE]",
+        help="a parameter that is TMA's tensor map, and its box (128, fp16)",
+        type=_tensor_map,
+        action="append",
+        default=[],
+    )
 
 
 def check_launch(options: argparse.Namespace) -> None:
@@ -99,4 +119,5 @@ def load_kernel(
         zeroed=options.zeroed,
         include=options.include,
         card=options.card,
+        tensor_maps=dict(options.tensor_map),
     )

@@ -1,6 +1,15 @@
 """From CUDA text to PTX or a cubin. None of it needs a GPU."""
 
-from .nvrtc import SIMULATED_ARCH, architectures, compile_program, include_folders, target, version
+from .nvrtc import (
+    SIMULATED_ARCH,
+    architectures,
+    compile_program,
+    include_folders,
+    lacks_instructions,
+    needs_hopper,
+    target,
+    version,
+)
 from .program import Compiled, Program, Resources, check_shared
 
 __all__ = [
@@ -12,6 +21,8 @@ __all__ = [
     "check_shared",
     "compile_program",
     "include_folders",
+    "lacks_instructions",
+    "needs_hopper",
     "target",
     "version",
 ]

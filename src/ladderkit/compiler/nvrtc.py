@@ -16,11 +16,16 @@ from .program import Compiled, Program
 from .scan import Scan, pasted_character
 
 SIMULATED_ARCH = "compute_80"  # One target everywhere, so that counts agree between machines.
+HOPPER_ARCH = "compute_90a"  # For a kernel that has nothing but Hopper's instructions to offer.
 TIME_LIMIT = 30  # Seconds for PTX, unless LADDERKIT_COMPILE_SECONDS says otherwise.
 ASSEMBLY_FACTOR = 4  # A cubin gets this many times as long: assembling a large tile is slow.
 
 _CACHE_FORMAT = 2  # Raise it when compile_afresh changes its options.
 _ERROR = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)$", re.MULTILINE)
+_SINCE_HOPPER = re.compile(
+    r"wgmma\.|setmaxnreg|cp.async.bulk|expect_tx|mbarrier\.try_wait|fence\.proxy|elect\.sync"
+    r"|barrier\.cluster"
+)
 _OUT_OF_MEMORY = 1  # NVRTC's status
 
 
@@ -70,14 +75,41 @@ def _library() -> str:
 
 
 @functools.lru_cache(maxsize=512)
-def compile_program(program: Program, arch: str = SIMULATED_ARCH) -> Compiled:
-    """Compile for `arch`, such as `compute_80` or `sm_90a`. Results are kept on disk."""
+def compile_program(program: Program, arch: str | None = None) -> Compiled:
+    """Compile for `arch`, such as `sm_90a`, or else for the simulator. Results are kept on disk."""
+    if arch is None:
+        return compile_program(program, HOPPER_ARCH if needs_hopper(program) else SIMULATED_ARCH)
     if _reads_other_files(program):
         return compile_afresh(program, arch)
     key = (_CACHE_FORMAT, version(), signature.HEADER, arch, program)
     if not (compiled := cache.load(key)):
         cache.save(key, compiled := compile_afresh(program, arch))
     return compiled
+
+
+@functools.lru_cache(maxsize=512)
+def needs_hopper(program: Program) -> bool:
+    """Whether it uses instructions that came with Hopper, and has no code for older cards."""
+    if not _SINCE_HOPPER.search(program.code):
+        return False
+    try:
+        older = compile_program(program, SIMULATED_ARCH).code.decode(errors="replace")
+    except CompileLimit:
+        raise
+    except CompileError:
+        return True
+    if _SINCE_HOPPER.search(older):
+        return True
+    if "trap;" not in older:  # Which is what hopper.cuh leaves in their place.
+        return False
+    return bool(_SINCE_HOPPER.search(compile_program(program, HOPPER_ARCH).code.decode("latin-1")))
+
+
+def lacks_instructions(device: Device, program: Program) -> bool:
+    """Whether it needs more of Hopper's than the card has. Later cards keep TMA, but not wgmma."""
+    if device.is_hopper or (device.capability > (9, 0) and "wgmma." not in program.code):
+        return False
+    return needs_hopper(program)
 
 
 def _reads_other_files(program: Program) -> bool:

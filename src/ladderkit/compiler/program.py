@@ -22,6 +22,11 @@ class Program:
     headers: tuple[tuple[str, str], ...] = ()  # (name as included, text)
 
     @functools.cached_property
+    def code(self) -> str:
+        """Its text and its headers', without comments."""
+        return "\n".join(map(without_comments, [self.text, *dict(self.headers).values()]))
+
+    @functools.cached_property
     def digest(self) -> str:
         """A hash that comments and layout do not change. It finds recordings, and is lossy."""
         sources = [self.text, *(text for _, text in self.headers)]

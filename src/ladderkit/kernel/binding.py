@@ -17,7 +17,7 @@ MATRICES = ("A", "B", "C")
 SIZES = ("M", "K", "N", "size")  # "size" is the one side of square matrices.
 
 # Names are compared as sorted lower-case words: `numARows` and `rows_a` are both "a rows".
-_FILLER = "d dev device g gpu global p ptr mat matrix in input num n of dim size len"
+_FILLER = "d dev device g gpu global p ptr mat matrix in input num n of dim size len map tma tensor"
 _SYNONYMS = {
     **dict.fromkeys(["row", "height", "h", "nrows"], "rows"),
     **dict.fromkeys(["col", "columns", "column", "width", "w", "ncols"], "cols"),
@@ -139,7 +139,11 @@ def _parameters(
     for each in parameters:
         role = told.get(each.name, "")
         if each.dtype is None and not each.is_pointer:
-            raise InputError(f"`{each.name}` has a type that cannot be passed; use int or float.")
+            raise InputError(
+                f"`{each.name}` has a type that cannot be passed; use int or float. If it is a "
+                f"tensor map, give its box with --tensor-map {each.name}=64,64 (in Python, "
+                "tensor_maps=)."
+            )
         if each.is_pointer and not (isinstance(role, str) or role == 0):
             raise InputError(f"`{each.name}` is a pointer: bind it to an array, or to 0 for null.")
     return parameters

@@ -1,5 +1,6 @@
 """`Kernel`: CUDA source with its launch shape, behind the one launch signature."""
 
+import contextlib
 import copy
 import math
 import operator
@@ -19,9 +20,11 @@ from ..errors import CompileError, CompileLimit, InputError, SetupError, public
 from ..runtime import backend as backends
 from ..runtime.arrays import as_matrix, copy_into, dense, is_dense, overlap
 from ..runtime.backend import Backend
+from ..tensor_map import TensorMap
 from .binding import MATRICES, SIZES, Binding, Parameter
 from .elements import decode, precision_of
 from .grids import grid_from, parse_formula
+from .mapped import as_pointers, as_tensor_maps, described, multiples_for
 from .options import (
     as_dict,
     as_multiples,
@@ -64,6 +67,7 @@ class Kernel:
         zeroed: Whether the launcher clears C, or a task's outputs.
         include: Folders to search for headers.
         card: The card whose limits it must fit, such as "T4".
+        tensor_maps: The parameters that are TMA's tensor maps, such as `{"A": lk.TensorMap()}`.
 
     `block`, `tile` and `shared` may be functions of the parameters, which they take by name
     (`lambda BM, BN: (BM, BN)`) or as one dict (`lambda p: (p["BM"], p["BN"])`).
@@ -95,7 +99,9 @@ class Kernel:
         zeroed: bool = False,
         include: Sequence[str | Path] | str | Path = (),
         card: str | Device | None = None,
+        tensor_maps: Mapping[str, TensorMap] | None = None,
     ) -> None:
+        self.tensor_maps = as_tensor_maps(tensor_maps)
         self.task, self.zeroed = as_task(task, layout), bool(zeroed)
         self.own_grid, self.asked_precision = grid, as_precision(precision)
         self.card = None if card is None else backends.card(card)
@@ -119,6 +125,11 @@ class Kernel:
         self._configure(name, as_dict("params", params, '{"TILE": 4}'))
         self.name = label or self.program.entry
         _ = self.dtype  # Parameters that cannot be bound are an error here, not at the first call.
+        if self.tensor_maps and isinstance(self.task, Product):
+            with contextlib.suppress(CompileError, SetupError):
+                self.multiples = multiples_for(
+                    self.tensor_maps, self.types, self.layout, self.multiples
+                )
 
     def _configure(self, entry: str | None, params: dict[str, Any]) -> None:
         self.params = {**self._defaults, **params}
@@ -152,7 +163,8 @@ class Kernel:
         except CompileError as error:
             raise self._files.explain(error, self._entry) from None
         names = self._files.kernel(self._entry).parameter_names
-        return self.task.bind(names, compiled.parameter_types, self._told)
+        types = as_pointers(self.tensor_maps, names, compiled.parameter_types)
+        return self.task.bind(names, types, self._told)
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -185,7 +197,7 @@ class Kernel:
         options = (self.layout, self.zeroed, self.asked_precision)
         if options != ("rrr", False, None) or self.own_grid is not None:
             key += f" {options} {self.grid(self.task.cases[0])}"
-        return key
+        return f"{key} {sorted(self.tensor_maps.items())}" if self.tensor_maps else key
 
     @property
     def layout(self) -> str:
@@ -212,6 +224,7 @@ class Kernel:
         return (
             isinstance(self.task, Product)
             and (self.layout, self.own_grid, self.zeroed) == ("rrr", None, False)
+            and not self.tensor_maps
             and self.types.keys() <= {*MATRICES, *SIZES}
             and self.dtype.kind == "f"
             and self.types["C"].dtype == np.float32
@@ -365,7 +378,8 @@ class Kernel:
         for name, each in problem.outputs.items() if self.zeroed else ():
             each.within(values[name])[...] = 0
         if min(grid := self.grid(sizes)) > 0:
-            backend.launch(self.program, grid, self.block, self.binding.given(values), self.shared)
+            args = described(self.tensor_maps, backend, self.binding, values)
+            backend.launch(self.program, grid, self.block, args, self.shared)
         return Run(lambda: (self.name, None))
 
     def _input_dtype(self, A: Any, B: Any) -> Any:

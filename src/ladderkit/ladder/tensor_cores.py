@@ -1,7 +1,6 @@
 """Launching the Tensor Core rungs: their conversions, guards and fallbacks."""
 
 import copy
-import ctypes
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,14 +11,16 @@ import numpy as np
 from ..compiler import Program
 from ..device import H100, Device
 from ..dims import Dims, ceil_div
-from ..errors import InputError, LaunchError
+from ..errors import InputError
 from ..kernel import Kernel, Plan, Run
 from ..runtime.backend import Backend
+from ..tensor_map import TensorMap
 from . import guards
 from .base import Row, Rung, ints, unmet_need
 from .fp32 import gated_program, launch_if, sum_slices, summing_program
 from .guards import SplitMatrix
 
+BOX = TensorMap(64, 64, swizzle=128)  # hopper.cuh's Box
 SHORTEST_SLICE = 512  # Of K. Below this, adding up the slices costs more than they save.
 
 
@@ -201,7 +202,7 @@ class Hopper(Wmma):
         return (_resident_blocks(self, device, dims),)
 
     def _product(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> None:
-        args = (_tensor_maps(A), _tensor_maps(B), C, *ints(*dims))
+        args = (backend.tensor_maps(BOX, A), backend.tensor_maps(BOX, B), C, *ints(*dims))
         grid = self._launch_grid(dims, backend.device)
         backend.launch(self.program, grid, self.block, args, self.shared)
 
@@ -222,7 +223,7 @@ class HopperSplit(Split):
         dims: Dims,
         grid: tuple[int, ...],
     ) -> None:
-        maps = (_tensor_maps(a.hi, a.lo), _tensor_maps(b.hi, b.lo))
+        maps = (backend.tensor_maps(BOX, each.hi, each.lo) for each in (a, b))
         args = (*maps, C, *ints(*dims), a.peaks, b.peaks)
         backend.launch(self.program, grid, self.block, args, self.shared)
 
@@ -237,31 +238,3 @@ def _clustered_blocks(kernel: Rung, dims: Dims) -> int:
 def _resident_blocks(kernel: Rung, device: Device, dims: Dims) -> int:
     """A Hopper block stays on its SM and takes tile after tile, so there is one for each SM."""
     return min(_clustered_blocks(kernel, dims), device.sms - device.sms % kernel.params["CLUSTER"])
-
-
-def _tensor_maps(*matrices: Any) -> Any:
-    """TMA's descriptions of dense float16 matrices, as one by-value kernel argument."""
-    encoded = b"".join(_encode_map(matrix.data.ptr, *matrix.shape) for matrix in matrices)
-    return np.frombuffer(encoded, np.dtype((np.void, len(encoded))))
-
-
-@functools.lru_cache(maxsize=256)
-def _encode_map(address: int, rows: int, cols: int) -> bytes:
-    from cuda.bindings import driver
-
-    status, description = driver.cuTensorMapEncodeTiled(
-        driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
-        2,
-        address,
-        [driver.cuuint64_t(cols), driver.cuuint64_t(rows)],
-        [driver.cuuint64_t(2 * cols)],
-        [driver.cuuint32_t(64)] * 2,  # hopper.cuh's Box
-        [driver.cuuint32_t(1)] * 2,
-        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-    )
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise LaunchError(f"TMA cannot describe a {rows} × {cols} matrix: {status.name}.")
-    return ctypes.string_at(description.getPtr(), 128)

@@ -11,6 +11,7 @@ from ..compiler import Program
 from ..device import H100, Device, simulated
 from ..display import notify
 from ..errors import InputError, SetupError
+from ..tensor_map import TensorMap
 from . import machine
 from .gpu import Gpu, describe
 
@@ -39,6 +40,9 @@ class Backend(Protocol):
         args: tuple[Any, ...],
         shared: int = 0,
     ) -> None: ...
+
+    def tensor_maps(self, form: TensorMap, *matrices: Any) -> Any:
+        """TMA's descriptions of dense matrices, as one argument that is passed by value."""
 
     def address(self, array: Any) -> int:
         """A number whose alignment is that of the pointer which a kernel would get."""

@@ -1,6 +1,7 @@
 """The real GPU, through CuPy."""
 
 import contextlib
+import ctypes
 import functools
 import os
 import tempfile
@@ -9,9 +10,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..compiler import Program, check_shared, compile_program, target
+import numpy as np
+
+from ..compiler import Program, check_shared, compile_program, lacks_instructions, target
 from ..device import MAX_STATIC_SHARED, Device, read_device
 from ..errors import InputError, LaunchError, SetupError
+from ..tensor_map import TensorMap
 
 _CHANGING_FOLDER = threading.Lock()
 
@@ -57,6 +61,30 @@ def in_ascii(path: str) -> Iterator[str]:
         yield os.path.basename(path)
 
 
+@functools.lru_cache(maxsize=256)
+def _encode_map(form: TensorMap, address: int, rows: int, cols: int) -> bytes:
+    from cuda.bindings import driver
+
+    kind = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32"}[form.dtype]
+    swizzle = f"{form.swizzle}B" if form.swizzle else "NONE"
+    status, description = driver.cuTensorMapEncodeTiled(
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
+        2,
+        address,
+        [driver.cuuint64_t(cols), driver.cuuint64_t(rows)],
+        [driver.cuuint64_t(form.item_size * cols)],
+        [driver.cuuint32_t(form.cols), driver.cuuint32_t(form.rows)],
+        [driver.cuuint32_t(1)] * 2,
+        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise LaunchError(f"TMA cannot describe a {rows} × {cols} matrix: {status.name}.")
+    return ctypes.string_at(description.getPtr(), 128)
+
+
 class Gpu:
     """Launches programs on CuPy's current device, which rehearses `card` if one is given."""
 
@@ -81,6 +109,8 @@ class Gpu:
     def load(self, program: Program, card: int, shared: int = 0) -> Any:
         """The program as a `cupy.RawKernel` that may use `shared` dynamic bytes."""
         device, real = self._acts_as(card), describe(card)
+        if lacks_instructions(device, program):  # It would trap, and take the context with it.
+            raise LaunchError(f"{program.entry} needs a Hopper GPU, and this is {device.name}.")
         compiled = compile_program(program, device.arch)
         needed = compiled.resources.static_shared + shared
         check_shared(program, needed, device)
@@ -115,6 +145,10 @@ class Gpu:
                 f"{kernel.num_regs} registers a thread, its limit is "
                 f"{kernel.max_threads_per_block} threads a block."
             ) from error
+
+    def tensor_maps(self, form: TensorMap, *matrices: Any) -> Any:
+        encoded = b"".join(_encode_map(form, each.data.ptr, *each.shape) for each in matrices)
+        return np.frombuffer(encoded, np.dtype((np.void, len(encoded))))
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)

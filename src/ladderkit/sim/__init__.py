@@ -8,6 +8,7 @@ A good order to read it in:
     instructions/              the table, which leads to one file for each family
     registers, memory          state, with its bounds and its poison
     races, hangs, reports      the other checks, and the words for all of them
+    engines, jobs              the checks of TMA and wgmma, whose words are in `engine_reports`
     race_causes, clues         the evidence for a likely cause
     counters, costs, overlap   sectors, wavefronts and the rest
 """

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..compiler import Program, compile_program
+from ..compiler import Program, compile_program, needs_hopper
 from ..compiler.scan import statements
 from .instructions.table import decode
 from .ptx.flow import Stretch, arrange, reads_and_writes, registers_in
@@ -16,6 +16,7 @@ _EFFORT = {
     **dict.fromkeys(("fma", "bar", "barrier", "shfl", "vote", "match", "redux"), 4),
     **dict.fromkeys(("ld", "st"), 20),
     **dict.fromkeys(("cp", "atom", "red", "wmma", "mma", "ldmatrix", "vprintf"), 60),
+    "wgmma": 240,
 }
 
 
@@ -24,12 +25,12 @@ class Code:
 
     def __init__(self, program: Program) -> None:
         compiled = compile_program(program)
-        linked = Linked(
-            parse(compiled.code.decode(errors="replace")), compiled.symbol, program.filename
-        )
+        self.is_hopper = needs_hopper(program)
+        module = parse(compiled.code.decode(errors="replace"))
+        linked = Linked(module, compiled.symbol, program.filename, self.is_hopper)
         self._text = program.text
         self.variables, self.params = linked.variables, linked.params
-        self.max_threads = linked.max_threads
+        self.max_threads, self.cluster = linked.max_threads, linked.cluster
         self.stretches = arrange(linked.body)
         instructions = [each for stretch in self.stretches for each in stretch.instructions]
 
@@ -53,7 +54,7 @@ class Code:
             stretch.loop: each
             for stretch in self.stretches
             for each in stretch.instructions
-            if "test_wait" in each.modifiers
+            if not {"test_wait", "try_wait"}.isdisjoint(each.modifiers)
         }
         self.largest_count = max(set(_counts(instructions)) - set(self.variables), default=0)
         lasting = frozenset().union(*(stretch.live for stretch in self.stretches))

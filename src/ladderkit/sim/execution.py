@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..errors import KernelFault, TooLarge
+from . import engine_reports
+from .engines import Engines
 from .hangs import SAMPLE_EVERY, LoopWatch
 from .instructions.barriers import Barriers
-from .instructions.mbarriers import MBarrier
 from .instructions.transfers import AsyncCopies
+from .jobs import MBarrier
 from .memory import Allocation, Memory
 from .overlap import Overlap
 from .ptx.flow import Stretch, register_names
@@ -45,12 +47,14 @@ class Batch:
         self.barriers = Barriers(self)
         self.mbarriers: dict[tuple[int, int], MBarrier] = defaultdict(MBarrier)  # By block, address
         self.copies = AsyncCopies(self)
+        self.engines = Engines(self) if launch.check and launch.code.is_hopper else None
         self.overlap = Overlap(self) if launch.counters else None
         self.watch: LoopWatch | None = None  # Set while a loop is being sampled for progress.
         self._loops: dict[Stretch | None, LoopWatch] = {}
         self._ready = {launch.code.stretches[0]: self.group}
         self._polling: dict[Stretch, Group] = {}
-        self._idle_polls = 0  # Tests of an mbarrier since anything else entered or repeated a loop.
+        self.idle_polls = 0  # Tests of an mbarrier since anybody last got anywhere.
+        self._have_polled = False
         self._finding: Finding | None = None
         self.has_race = False
 
@@ -93,8 +97,15 @@ class Batch:
 
     def _resume(self) -> bool:
         """Nobody can run: open a barrier, or go back to those who were polling."""
-        while not self._ready and self.barriers.open_one(may_be_stuck=not self._polling):
-            pass
+        while not self._ready:
+            # A wgmma starts as late as it can, so that the copies which would spoil it come first.
+            if (self._have_polled or not self._polling) and self.barriers.start_wgmmas():
+                self.idle_polls, self._have_polled = 0, False
+                if self._ready:
+                    return True
+            elif not self.barriers.open_one(may_be_stuck=not self._polling):
+                break
+        self._have_polled = bool(self._polling)
         for stretch in list(self._polling):
             self._queue(stretch, self._polling.pop(stretch))
         return bool(self._ready)
@@ -147,7 +158,7 @@ class Batch:
     def _enter(self, stretch: Stretch, group: Group) -> None:
         if stretch.is_head:
             self._loops[stretch.loop] = LoopWatch(self.launch)
-            self._idle_polls = 0
+            self.idle_polls = 0
         self._queue(stretch, group)
 
     def _queue(self, stretch: Stretch, group: Group) -> None:
@@ -157,12 +168,11 @@ class Batch:
         launch, head = self.launch, latch.targets[0]
         watch = self._loops.get(latch) or self._loops.setdefault(latch, LoopWatch(launch))
         wait = launch.code.mbarrier_waits.get(latch)
-        self._idle_polls = self._idle_polls + 1 if wait else 0
+        self.idle_polls = self.idle_polls + 1 if wait else 0
         if wait:
             watch.trips += 1
-            if self._idle_polls > _MAX_IDLE_POLLS:
-                thread = self.first_thread + group.ids[0]
-                self.stop(launch.report.endless_wait(wait, thread), always=True)
+            if self.idle_polls > _MAX_IDLE_POLLS:
+                self.stop(self._endless_wait(wait, group), always=True)
         elif watch.is_stuck_after_trip(group.size):
             loop, thread = launch.code.loop_start(latch), self.first_thread + group.ids[0]
             if watch.is_merely_long:
@@ -175,6 +185,13 @@ class Batch:
             self._polling[head] = group.join(self._polling.get(head))
         else:
             self._queue(head, group)
+
+    def _endless_wait(self, wait: Instruction, group: Group) -> Finding:
+        thread, size = group.ids[0], self.launch.shape.cluster_size
+        waits = self.engines.last_wait.values() if self.engines else ()
+        if stuck := [x for x in waits if not x.passed and x.thread // size == thread // size]:
+            return engine_reports.deadlock(self, stuck)
+        return self.launch.report.endless_wait(wait, self.first_thread + thread)
 
     def depends_on(self, names: list[str], instruction: Instruction, use: str) -> None:
         """These registers decide an address or a branch, or are printed."""

@@ -2,15 +2,17 @@
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..compiler import Program
 from ..device import MAX_BLOCK_THREADS
-from ..errors import InputError, LaunchError, TooLarge
+from ..errors import Fault, InputError, LaunchError, NotSimulated, TooLarge
 from .code import load_code
 from .counters import Counters
+from .descriptions import Mapped, encode_map
 from .execution import Batch
 from .memory import Allocation
 from .ptx.addresses import argument_address
@@ -26,6 +28,7 @@ MAX_THREADS = 2**24
 MAX_ARRAY_BYTES = 2**26  # The checks keep ten times as much beside them.
 _BATCH_THREADS = 2**14  # Enough to hide Python's overhead, and few enough to stay in cache.
 _BATCH_BYTES = 2**27
+_MAX_CLUSTER = 8
 _PYTHON_NUMBERS = ((bool, np.bool_), (int, np.int64), (float, np.float64), (complex, np.complex128))
 
 
@@ -44,7 +47,8 @@ class Launch:
         counters: Counters | None,
     ) -> None:
         self.program, self.code = program, load_code(program)
-        self.shape = Shape(_three("grid", grid), _three("block", block), shared)
+        cluster = math.prod(self.code.cluster)
+        self.shape = Shape(_three("grid", grid), _three("block", block), shared, cluster)
         self._refuse_bad_shape()
         self.check, self.counters = check, counters
         self.report = Reporter(program, self.shape)
@@ -56,11 +60,17 @@ class Launch:
         self.work = 0  # The stretches' effort, for each thousand threads of a batch.
         self.prints = 0
         self.first_reads: dict[str, int | None] = {}  # For each global array, the line
+        self.suspicion: Fault | None = None  # What would explain a wrong result, if there is one
         self.is_unoptimised = "-G" in program.options
 
     @property
     def now(self) -> int:
         return len(self.events)
+
+    def tick(self, instruction: Instruction) -> int:
+        """Give a wait a time of its own, later than all that went before."""
+        self.events.append((instruction, "waits"))
+        return self.now
 
     def is_constant(self, address: int) -> bool:
         return address in self.code.variables and self.code.variables[address].space == "const"
@@ -73,6 +83,15 @@ class Launch:
                 f"A block of {block} is {math.prod(block):,} threads; the limit for {entry} is "
                 f"{limit}, and 64 along z."
             )
+        if math.prod(self.code.cluster[1:]) > 1 or self.shape.cluster > _MAX_CLUSTER:
+            raise NotSimulated(
+                f"The simulator has clusters of up to {_MAX_CLUSTER} blocks along x."
+            )
+        if grid[0] % self.shape.cluster:
+            raise LaunchError(
+                f"{entry} has clusters of {self.shape.cluster} blocks, so its grid's x must be a "
+                f"multiple of that; got {grid}."
+            )
         if max(grid[1:]) > 65_535:
             raise LaunchError(f"A grid's y and z stop at 65,535; got {grid}.")
         if self.shape.blocks * self.shape.block_size > MAX_THREADS:
@@ -83,7 +102,10 @@ class Launch:
             )
 
     def bind(
-        self, args: tuple[Any, ...], names: list[str | None], statics: dict[int, Array]
+        self,
+        args: tuple[Any, ...],
+        name_of: Callable[[Any], str | None],
+        statics: dict[int, Array],
     ) -> None:
         """Lay out the arguments and the module's variables, whose values `statics` keeps."""
         code, entry = self.code, self.program.entry
@@ -91,25 +113,39 @@ class Launch:
             raise InputError(
                 f"{entry} takes {len(code.params)} arguments, but was given {len(args)}."
             )
-        total = sum(each.nbytes for each in args if isinstance(each, np.ndarray))
+        mapped = [x for each in args if isinstance(each, Mapped) for x in each.matrices]
+        total = sum(each.nbytes for each in (*args, *mapped) if isinstance(each, np.ndarray))
         if total > MAX_ARRAY_BYTES:
             raise TooLarge(
                 f"The arrays of {entry} take {total / 2**20:,.0f} MiB; the simulator takes "
                 f"{MAX_ARRAY_BYTES // 2**20} MiB."
             )
         arrays: dict[tuple[int, int], Allocation] = {}
+
+        def address(name: str, slot: int, array: Array) -> int:
+            place = (array.ctypes.data, array.nbytes)  # An array passed twice is one array.
+            arrays[place] = arrays.get(place) or self._array(name_of(array) or name, slot, array)
+            return arrays[place].base
+
         for position, (base, value) in enumerate(zip(code.params, args, strict=True)):
             size = code.variables[base].size or 0
-            name = names[position] or self.report.parameter(position)
+            name = name_of(value) or self.report.parameter(position)
+            if isinstance(value, Mapped):
+                maps = b"".join(
+                    encode_map(address(name, len(args) + len(arrays), x), x.shape, value.form)
+                    for x in value.matrices
+                )
+                if len(maps) != size:
+                    raise InputError(f"{name} has {size} bytes, where a tensor map has 128.")
+                value = np.void(maps)
             if isinstance(value, int | np.integer):
                 self.largest_count = max(self.largest_count, int(value))
             # As in CuPy, a one-element record is a struct passed by value.
             if isinstance(value, np.ndarray) and not (
                 value.size == 1 and (value.dtype.kind == "V" or size != 8)
             ):
-                place = (value.ctypes.data, value.nbytes)  # An array passed twice is one array.
-                arrays[place] = arrays.get(place) or self._array(name, position, value)
-                value = arrays[place].base if size == 8 else value
+                pointer = address(name, position, value)
+                value = pointer if size == 8 else value
             if code.variables[base].is_float and isinstance(value, int | np.integer):
                 raise InputError(
                     f"{name} is a floating-point parameter: pass np.float{8 * size}({value})."
@@ -148,7 +184,8 @@ class Launch:
             raise TooLarge(
                 f"The local arrays of {self.program.entry} are too large for the simulator."
             )
-        step = max(1, min(_BATCH_THREADS // shape.block_size, _BATCH_BYTES // (block_bytes or 1)))
+        step = min(_BATCH_THREADS // shape.block_size, _BATCH_BYTES // (block_bytes or 1))
+        step = max(1, step // shape.cluster) * shape.cluster
         with np.errstate(all="ignore"):
             for first in range(0, shape.blocks, step):
                 if first and self.work * shape.blocks / first > self.max_work:

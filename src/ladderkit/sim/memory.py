@@ -71,17 +71,24 @@ class Access:
     size: int  # Bytes in an element.
     count: int  # Elements in a vector.
     columns: Any = ...  # Which of the instruction's threads these are.
+    owner: int | None = None  # A thread of the block whose copy it is, if that is another block.
 
     def _indices(self, unit: int, rows: int, shift: int = 0) -> Array:
         offsets, allocation = self.offsets + shift if shift else self.offsets, self.allocation
         if allocation.pitch:
-            offsets = offsets + self.ids // allocation.threads_per_copy * allocation.pitch
+            owners = self.ids if self.owner is None else self.owner
+            offsets = offsets + owners // allocation.threads_per_copy * allocation.pitch
         first = offsets >> unit.bit_length() - 1
         return first[None] if rows == 1 else first + _ROWS[:rows]
 
     @cached_property
     def elements(self) -> Array:
         return self._indices(self.size, self.count)
+
+    @cached_property
+    def pieces(self) -> Array:
+        """For each thread, the 16 bytes that its access lies in."""
+        return self._indices(16, 1, self.allocation.base % 16)[0]
 
     @cached_property
     def cells(self) -> Array:
@@ -195,6 +202,8 @@ class Memory:
                 batch.watch.loaded(access.instruction, access.offsets)
         if not batch.launch.check:
             return values, None
+        if batch.engines:
+            batch.engines.read(access)
         poison = batch.races.read(access)
         if allocation.poison is not None and (held := allocation.poison.take(access.cells)).any():
             self._issue_for_unset(access, held)
@@ -241,6 +250,8 @@ class Memory:
         if not batch.launch.check:
             memory[access.elements] = values
             return None
+        if batch.engines:
+            batch.engines.write(access)
         rows = len(access.cells)
         changed = regroup(memory.take(access.elements) != values, rows)
         memory[access.elements] = values

@@ -46,7 +46,7 @@ class Timeline:
         for stretch in stretches:
             for each in stretch.instructions:
                 self.totals[stretch] += _multiply_adds(each)
-                if each in marked or each.opcode == "cp":
+                if each in marked or (each.opcode == "cp" and not each.is_engine):
                     self.events[stretch].append((self.totals[stretch], each))
 
 

@@ -28,6 +28,11 @@ def cause_of_race(
 
     if rival.verb == "copies":
         return "with a cp.async that has not been waited for", _why_in_flight(rival)
+    if later.is_engine and verb != "reads" and later.spaces[0] == "shared":
+        return gap, (
+            "That access must come before the TMA load, or after it has landed. Is a wait for the "
+            "stage's barrier, or its release, missing or on the wrong parity?"
+        )
     if thread // block_size != rival.thread // block_size:
         cure = "every access must be atomic, even one that clears" if is_atomic else "use an atomic"
         return (

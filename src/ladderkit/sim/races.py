@@ -32,11 +32,23 @@ class Order:
         self._size, self._block_size = batch.size, batch.launch.shape.block_size
         self._barrier = np.zeros(batch.size // self._block_size, int)
         self._acquired = np.zeros_like(self._barrier)
-        self._warps = np.zeros((batch.size // WARP, self._block_size // WARP), int)
+        self._cluster_size = batch.launch.shape.cluster_size
+        self._warps = np.zeros((batch.size // WARP, self._cluster_size // WARP), int)
         self._lanes: Array | None = None  # Needed only once part of a warp synchronises.
 
     def sync_blocks(self, blocks: Array) -> None:
         self._barrier[blocks] = self._launch.now
+        if self._cluster_size > self._block_size:  # What one warp knew of other blocks, all do.
+            by_block = self._warps.reshape(len(blocks), self._block_size // WARP, -1)
+            by_block[blocks] = by_block[blocks].max(axis=1, keepdims=True)
+
+    def seen_by(self, warps: Array) -> Array:
+        """For each of these warps, the time up to which it sees each warp of its cluster."""
+        per_block, columns = self._block_size // WARP, np.arange(self._warps.shape[1])
+        own = warps[:, None] % len(columns)
+        in_block = columns // per_block == own // per_block
+        seen = np.maximum(self._warps[warps], self._barrier[warps // per_block, None] * in_block)
+        return np.where(columns == own, self._launch.now, seen)
 
     def sync_warps(self, warps: Array) -> None:
         """Each of these warps with itself."""
@@ -55,6 +67,8 @@ class Order:
     def arrive(self, warp: int) -> Array:
         """What a warp brings to a barrier for part of its block."""
         self.sync_warps(np.array([warp]))
+        if self._cluster_size > self._block_size:
+            return self.seen_by(np.array([warp]))[0]
         return self._warps[warp].copy()
 
     def leave(self, warp: int, brought: list[Array]) -> None:
@@ -74,15 +88,15 @@ class Order:
         me, stamps = np.broadcast_to(ids, stamps.shape)[suspect], stamps[suspect]
         other, then = (stamps >> 32) - self._first, stamps & _TIME
         block, other_block = me // self._block_size, other // self._block_size
-        seen = np.maximum(
-            self._barrier[block], self._warps[me // WARP, other % self._block_size // WARP]
-        )
+        seen = self._warps[me // WARP, other % self._cluster_size // WARP]
+        seen *= me // self._cluster_size == other // self._cluster_size
+        seen = np.maximum(seen, self._barrier[block] * (block == other_block))
         if self._lanes is not None:
             seen = np.maximum(seen, self._lanes[me, other % WARP] * (me // WARP == other // WARP))
         # A fence there and an atomic here since: taken on trust to be a lock or a flag.
         fence = self._launch.released[other_block + self._first // self._block_size]
         handed_over = np.minimum(fence, self._acquired[block])
-        suspect[suspect] = then > np.maximum(seen * (block == other_block), handed_over)
+        suspect[suspect] = then > np.maximum(seen, handed_over)
         return suspect if suspect.any() else None
 
     def warp_synced_since(self, stamps: Array, ids: Array) -> Array:
@@ -182,7 +196,7 @@ class Races:
 
         if atomic:
             self.order.acquire(access.ids)
-        else:
+        elif not (access.instruction.is_engine and allocation.space == "shared"):  # See `Engines`.
             history.readers = history.readers or Visitors(allocation.cells)
             keep = slice(None) if rivals is None else rivals.ravel() == 0
             history.readers.add(cells.ravel()[keep], stamps.ravel()[keep])
@@ -237,6 +251,11 @@ class Races:
             winners = (cells[row] == cells[row, column]) & ~overwritten[row]
             rival = stamps[row, winners.argmax()]
             self._batch.note(self._explain(access, row, column, rival, self._launch.now))
+
+    def replace(self, access: Access) -> None:
+        """A TMA load. It must come after the threads' accesses; `Engines` guards it from then."""
+        history, _ = self._begin(access)
+        self._check(access, history, np.ones(access.cells.shape, bool), history.atomics)
 
     def _sign(
         self, access: Access, history: History, stamps: Array, changed: Array, stored: Array

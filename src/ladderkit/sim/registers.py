@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 Array = np.ndarray
 
 UNSET = 1  # Marks a register or memory cell that was never written, until something reads it.
+RUNNING = 2  # Plus the number of its group, this marks a sum that a wgmma is still making.
+_LAST_MARK = 2**32
 _FIRST_TICKET = 2**62  # Tickets count down, so that the larger of two is the earlier.
 _MAX_TICKETS = 2**22
 
@@ -82,10 +84,28 @@ class Registers:
         poison *= np.max(np.broadcast_arrays(*(self.poison.get(name, 0) for name in names)), axis=0)
         if not poison.any():
             return None
-        unset = np.flatnonzero(poison == UNSET)
-        if len(unset) and reader.opcode != "mov":
-            report, first = batch.launch.report, batch.first_thread
+        if reader.opcode == "mov":
+            return poison
+        report, first = batch.launch.report, batch.first_thread
+        if len(unset := np.flatnonzero(poison == UNSET)):
             poison[unset] = batch.tickets.issue(
                 reader, len(unset), lambda n: report.unset_variable(reader, first + unset[n])
             )
+        if batch.engines and len(early := np.flatnonzero((poison > UNSET) & (poison < _LAST_MARK))):
+            # The assembler makes a sum that is kept in local memory wait by itself.
+            if reader.opcode == "wgmma" or "local" in reader.spaces:
+                poison[early] = 0
+            else:
+                poison[early] = batch.tickets.issue(
+                    (reader, "early"),
+                    len(early),
+                    lambda n: report.early_sum(reader, first + early[n]),
+                )
         return poison
+
+    def settle(self, groups: Array) -> None:
+        """Each thread's first so many groups of wgmmas have ended."""
+        for name, poison in list(self.poison.items()):
+            self.poison[name] = poison * ((poison < RUNNING) | (poison >= RUNNING + groups))
+            if not self.poison[name].any():
+                del self.poison[name]

@@ -10,6 +10,7 @@ from ..compiler import Program
 from ..compiler.scan import statements
 from ..errors import Fault, quote
 from .names import declared_shape, demangle, parameter_names
+from .ptx.flow import OF_WARPGROUPS
 from .ptx.parser import Instruction
 from .race_causes import Rival, cause_of_race
 from .threads import Shape
@@ -25,6 +26,7 @@ _UNSET = {
     "shared": f"Shared memory starts as garbage. {EDGE_QUESTION}",
     "returned": f"Shared memory starts as garbage. {EDGE_QUESTION} Some threads of this block have "
     "returned, and store nothing more.",
+    "operand": "Has this stage been filled, and waited for? Does the descriptor step past it?",
     "scattered": "Each thread has its own copy of this array, and has written only its own part of "
     "it. Is `__shared__` missing from its declaration?",
     "staggered": "The unwritten elements lie askew in this fragment, as padding does when rows are "
@@ -53,7 +55,7 @@ class Reporter:
     def __init__(self, program: Program, shape: Shape) -> None:
         self._program, self._shape = program, shape
 
-    def _finding(
+    def finding(
         self,
         kind: str,
         at: Instruction,
@@ -98,6 +100,14 @@ class Reporter:
             index, inner = index // length, f"[{index % length}]{inner}"
         return f"{name}[{index}]{inner}", _extent(shape)
 
+    def place(self, access: "Access", column: int) -> str:
+        """The element that one thread of an access uses; in an array of structs, its byte."""
+        allocation, offset = access.allocation, access.offsets[column]
+        name = self.array_name(allocation)
+        if declared_shape(self._program.text, name, allocation.size):
+            return self._element(allocation, offset, access.size)[0]
+        return f"byte {offset:,} of {name}"
+
     def out_of_bounds(self, access: "Access", threads: Array, column: int) -> Finding:
         allocation, offset = access.allocation, access.offsets[column]
         width = access.size * access.count
@@ -119,7 +129,7 @@ class Reporter:
         else:
             cause = "Is the array too small for this shape, or are two of its indices swapped?"
         who = self._shape.name(threads[column])
-        return self._finding(
+        return self.finding(
             "out-of-bounds",
             access.instruction,
             f"{who} {access.verb} {what}, but {name} has only {extent}.",
@@ -129,7 +139,7 @@ class Reporter:
     def wild_pointer(
         self, instruction: Instruction, verb: str, thread: int, address: int
     ) -> Finding:
-        return self._finding(
+        return self.finding(
             "out-of-bounds",
             instruction,
             f"{self._shape.name(thread)} {verb} address {int(address) % 2**64:#x}, which is far "
@@ -146,7 +156,7 @@ class Reporter:
                 f"{self.array_name(access.allocation)} itself starts off one, as it follows "
                 f"another shared array. Declare it __align__({align})."
             )
-        return self._finding(
+        return self.finding(
             "misaligned",
             access.instruction,
             f"{self._shape.name(threads[column])} {access.verb} {align} bytes at once from "
@@ -157,7 +167,7 @@ class Reporter:
 
     def misaligned_fragment(self, access: "Access", thread: int, pitch: int, size: int) -> Finding:
         element, _ = self._element(access.allocation, access.offsets[0], size)
-        return self._finding(
+        return self.finding(
             "misaligned",
             access.instruction,
             f"{self._shape.name(thread)} {access.verb} a fragment at {element}, with rows "
@@ -179,7 +189,7 @@ class Reporter:
             f"{self._shape.name(thread)} {verb} {element}, "
             f"which {neighbour} {did} on line {earlier.line} {gap}."
         )
-        return replace(self._finding("race", later, what, cause, earlier), time=time)
+        return replace(self.finding("race", later, what, cause, earlier), time=time)
 
     def barrier(self, waiters: list[tuple[int, Instruction]]) -> Finding:
         # Of two barriers, the one under more conditions is the one that some threads miss.
@@ -193,7 +203,7 @@ class Reporter:
             f"{self._shape.name(thread)} waits {_at(each)} on line {each.line}"
             for thread, each in waiters[:2]
         ]
-        return self._finding(
+        return self.finding(
             "barrier",
             waiters[0][1],
             ", while ".join(places)
@@ -203,7 +213,7 @@ class Reporter:
         )
 
     def endless_wait(self, instruction: Instruction, thread: int) -> Finding:
-        return self._finding(
+        return self.finding(
             "barrier",
             instruction,
             f"{self._shape.name(thread)} waits for arrivals that never come.",
@@ -212,7 +222,7 @@ class Reporter:
         )
 
     def partial_warp(self, instruction: Instruction, thread: int) -> Finding:
-        return self._finding(
+        return self.finding(
             "barrier",
             instruction,
             f"{self._shape.name(thread)} does not take part in a Tensor Core operation that "
@@ -224,19 +234,29 @@ class Reporter:
         """`clue` is a key of _UNSET, where the pattern of written memory gives one."""
         element, _ = self._element(access.allocation, offset, access.size)
         what = f"{self._shape.name(thread)} reads {element}, which nothing has written."
-        cause = _UNSET[clue or access.allocation.space]
-        return self._finding("uninitialized", access.instruction, what, cause)
+        is_operand = access.instruction.opcode == "wgmma"
+        cause = _UNSET["operand" if is_operand else clue or access.allocation.space]
+        return self.finding("uninitialized", access.instruction, what, cause)
 
     def unset_variable(self, instruction: Instruction, thread: int) -> Finding:
         what = f"{self._shape.name(thread)} uses a variable that has not been given a value."
-        return self._finding("uninitialized", instruction, what, _NO_START)
+        return self.finding("uninitialized", instruction, what, _NO_START)
+
+    def early_sum(self, instruction: Instruction, thread: int) -> Finding:
+        return self.finding(
+            "race",
+            instruction,
+            f"{self._shape.name(thread)} reads a sum that a wgmma may still be making.",
+            "Is the commit or the wait missing, or does the wait leave this batch running? If both "
+            "come first in your code, the compiler has moved the read: use wait_for_sums.",
+        )
 
     def absent_lane(self, instruction: Instruction, thread: int, lane: int) -> Finding:
         what = (
             f"{self._shape.name(thread)} shuffles a value from lane {lane}, which is not taking "
             "part."
         )
-        return self._finding(
+        return self.finding(
             "uninitialized",
             instruction,
             what,
@@ -261,7 +281,7 @@ class Reporter:
         return replace(finding, fault=replace(finding.fault, message=message))
 
     def hang(self, loop: Instruction, thread: int, trips: int) -> Finding:
-        return self._finding(
+        return self.finding(
             "hang",
             loop,
             f"{self._shape.name(thread)} has been round this loop {trips:,} times, with no end "
@@ -271,7 +291,7 @@ class Reporter:
         )
 
     def aborted(self, instruction: Instruction, thread: int, what: str) -> Finding:
-        return self._finding(
+        return self.finding(
             "wrong-result",
             instruction,
             f"{self._shape.name(thread)} {what}, which ends the launch.",
@@ -286,4 +306,5 @@ def _extent(shape: tuple[int, ...]) -> str:
 
 def _at(instruction: Instruction) -> str:
     for_block = instruction.opcode in ("bar", "barrier") and "warp" not in instruction.modifiers
-    return "at the barrier" if for_block else "for the rest of its warp"
+    others = "warpgroup" if instruction.opcode in OF_WARPGROUPS else "warp"
+    return "at the barrier" if for_block else f"for the rest of its {others}"

@@ -10,10 +10,12 @@ import numpy as np
 
 from ..compiler import Program, check_shared, compile_program
 from ..device import MAX_STATIC_SHARED, SIMULATED, Device
-from ..errors import InputError, LaunchError
+from ..errors import Fault, InputError, LaunchError
+from ..tensor_map import TensorMap
 from .arguments import check_types
 from .code import load_code
 from .counters import Counters
+from .descriptions import Mapped
 from .launch import Launch, alignment_offset
 
 
@@ -22,7 +24,8 @@ class Simulator:
 
     With `check`, a launch raises its first fault as a `KernelFault`. Without, it skips stray
     accesses and runs on. With `count`, `counters[program]` adds up that program's launches.
-    `device` is the card that it stands in for. Whichever that is, it runs the PTX of sm_80.
+    `device` is the card that it stands in for. Whichever that is, it runs the PTX of sm_80, or
+    of sm_90a for a kernel that needs Hopper.
     """
 
     name = "sim"
@@ -32,6 +35,7 @@ class Simulator:
         self.check, self.count, self._device = check, count, device
         self.counters: dict[Program, Counters] = defaultdict(Counters)
         self.first_reads: dict[str, int | None] = {}  # Of the last launch: each array's line
+        self.suspicion: Fault | None = None  # Of the same: what would explain a wrong result
         self.patience: int | None = None  # The work that is left for all launches together
         self._named: list[tuple[np.ndarray, str]] = []
         self._statics: dict[Program, dict[int, np.ndarray]] = defaultdict(dict)
@@ -64,13 +68,17 @@ class Simulator:
             program, grid, block, shared, self.check, self.counters[program] if self.count else None
         )
         check_shared(program, launch.code.static_shared + launch.shape.dynamic_shared, self.device)
-        launch.bind(args, [self._name_of(each) for each in args], self._statics[program])
+        launch.bind(args, self._name_of, self._statics[program])
         self.first_reads = launch.first_reads
         if self.patience is not None:
             launch.max_work = self.patience
         launch.run()
+        self.suspicion = launch.suspicion
         if self.patience is not None:
             self.patience -= launch.work
+
+    def tensor_maps(self, form: TensorMap, *matrices: Any) -> Any:
+        return Mapped(form, matrices)
 
     def address(self, array: Any) -> int:
         return alignment_offset(array)

@@ -10,6 +10,7 @@ from ..errors import NotSimulated
 from .costs import WARP
 
 Array = np.ndarray
+WARPGROUP = 4 * WARP
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Shape:
     grid: tuple[int, ...]
     block: tuple[int, ...]
     dynamic_shared: int
+    cluster: int = 1  # Blocks, side by side along x
 
     @cached_property
     def blocks(self) -> int:
@@ -27,6 +29,14 @@ class Shape:
     @cached_property
     def block_size(self) -> int:
         return -(-math.prod(self.block) // WARP) * WARP
+
+    @cached_property
+    def cluster_size(self) -> int:
+        return self.cluster * self.block_size
+
+    def warpgroup(self, threads: Array) -> Array:
+        """A number for each thread's warpgroup."""
+        return (threads - threads % self.block_size % WARPGROUP) // WARP
 
     def special(self, name: str, threads: Array) -> Array:
         """A register that the hardware fills in, such as %tid.x."""
@@ -41,6 +51,10 @@ class Shape:
             "%lanemask_gt": -2 * lane,
             "%lanemask_ge": -lane,
             "%dynamic_smem_size": self.dynamic_shared,
+            **dict.fromkeys(("%cluster_ctarank", "%cluster_ctaid.x"), block % self.cluster),
+            **dict.fromkeys(("%cluster_nctarank", "%cluster_nctaid.x"), self.cluster),
+            "%clusterid.x": block % self.grid[0] // self.cluster,
+            "%nclusterid.x": self.grid[0] // self.cluster,
         }
         for index, count, number, sizes in (
             ("%tid", "%ntid", thread, self.block),

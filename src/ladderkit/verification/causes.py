@@ -25,6 +25,8 @@ def describe(kernel: Kernel, backend: Backend, failed: list[Trial]) -> Fault:
     if shown is not first:
         lines.append(f"With {spell_sizes(shown.dims)}: {_symptom(shown.mismatch)}")
     kind = "unwritten" if first.mismatch.unwritten.any() else "wrong-result"
+    if cause := first.mismatch.cause or shown.mismatch.cause:
+        return replace(cause, message="\n".join([*lines, cause.message]), dims=first.dims)
     if kind == "unwritten":
         lines.append(_why_unwritten(shown.mismatch, kernel))
     elif first.inputs not in (SCALED, *LEADING):

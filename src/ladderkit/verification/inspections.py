@@ -4,6 +4,7 @@ import contextlib
 import io
 from dataclasses import replace
 
+from ..compiler import lacks_instructions
 from ..device import MAX_STATIC_SHARED, SIMULATED, Device
 from ..dims import Dims
 from ..errors import CompileError, CompileLimit, Fault, LadderError, LaunchError
@@ -28,6 +29,8 @@ def refusal(kernel: Kernel, device: Device) -> Fault | None:
                 return None  # Assembling is slow, and would find nothing.
     _ = kernel.binding  # A mistake in the code is a compile error, on any card.
     for card in dict.fromkeys(filter(None, [kernel.card, device])):
+        if lacks_instructions(card, kernel.program):
+            return Fault("launch", None, f"{card.name} would not launch it. It needs a Hopper GPU.")
         try:
             launchable(kernel, card)
         except CompileLimit:

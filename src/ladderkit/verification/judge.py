@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..compiler import compile_program
+from ..compiler import compile_program, lacks_instructions
 from ..device import H100, Device, simulated
 from ..dims import Dims
 from ..errors import KINDS, CompileError, Fault, KernelFault, LaunchError, NotSimulated, TooLarge
@@ -30,6 +30,7 @@ from .trial import Trial, attempt
 from .verdict import Verdict
 
 LARGE_SHAPES = [(512, 512, 512), (511, 513, 1025)]  # For rungs on a GPU, where they cost nothing.
+_AS_H100 = "Only the simulator has checked it, within an H100's limits."
 _READS_C = "It reads C when beta is 0, as BLAS does not: a NaN left in C would reach the result."
 
 _first_faults: dict[tuple[object, ...], Fault | None] = {}
@@ -65,6 +66,9 @@ def verify(k: Kernel | str, dims: Any = None, *, live: bool = True) -> Verdict:
     backend = backends.current()
     on_gpu = live and backend.name == "gpu"
     verdict = Verdict.of(kernel)
+    if live and not kernel.trusted and lacks_instructions(backends.card(), kernel.program):
+        on_gpu = False
+        verdict.notes.append(f"{backends.card().name} cannot run Hopper's code. {_AS_H100}")
 
     if not (on_gpu and kernel.trusted):
         try:
@@ -130,6 +134,8 @@ def _simulate(
     kernel: Kernel, plan: Shapes, gpu_follows: bool, verdict: Verdict, card: Device
 ) -> None:
     """Run the shapes in the simulator; ahead of a GPU, small ones in place of the large."""
+    if not kernel.trusted and lacks_instructions(card, kernel.program):
+        card = H100
     if not kernel.trusted and (fault := refusal(kernel, card)):
         verdict.faults.append(fault)
         return

@@ -11,6 +11,7 @@ from ..kernel import Kernel, Product
 QUICKLY_SIMULATED = 160**3  # M·K·N
 # With steps of 8, 16, 32 or 64, these leave a tail after each count of steps from 1 to 4.
 _TAILS = (11, 19, 27, 35, 51, 67, 99, 131, 195, 259)
+_DEEPEST_RING = 6  # Stages, where a kernel does not say
 
 
 def requested_shapes(kernel: Kernel, dims: Any) -> list[Dims]:
@@ -40,9 +41,13 @@ def default_shapes(kernel: Kernel, multiples: Dims | None = None) -> list[Dims]:
 
     m, k, n = multiples
     depth = depth_guess(kernel)
-    # Long enough for a pipeline to reuse every buffer, or to overrun a fixed-length array.
-    stages = _small_param(kernel, "STAGES") or 2
-    long = max((stages + 1) * depth + 3, 263 if rows * cols <= 32 * 32 else 131)
+    # Long enough for a pipeline to reuse every buffer, or to overrun a fixed-length array. A
+    # ring goes round twice, for its parities to repeat.
+    stages = _small_param(kernel, "STAGES") or (_DEEPEST_RING if kernel.tensor_maps else 2)
+    long = max(
+        (stages * (2 if kernel.tensor_maps else 1) + 1) * depth + 3,
+        263 if rows * cols <= 32 * 32 else 131,
+    )
     shapes = [
         (1, 1, 1),
         (3, 7, 5),
@@ -99,8 +104,8 @@ def smallest_first(shapes: list[Dims]) -> list[Dims]:
 
 def depth_guess(kernel: Kernel) -> int:
     """A guess at how far along K one tile reaches."""
-    side = min(kernel.tile)
-    return _small_param(kernel, "BK") or (side if 5 <= side <= 32 else 16)
+    side, boxes = min(kernel.tile), [each.cols for each in kernel.tensor_maps.values()]
+    return _small_param(kernel, "BK") or [*boxes, side if 5 <= side <= 32 else 16][0]
 
 
 def _small_param(kernel: Kernel, name: str) -> int | None:

@@ -33,6 +33,7 @@ class Mismatch:
     unwritten: Any
     needs_zeros: bool  # The result is right if it starts as zeros.
     read_on: int | None  # The line that first reads it
+    cause: Fault | None = None  # What the simulator saw that would explain it
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ def _mismatch(
 ) -> Mismatch:
     output, wrong = problem.outputs[name], expected.wrong(result)
     read_on = backend.first_reads.get(name) if isinstance(backend, Simulator) else None
+    cause = backend.suspicion if isinstance(backend, Simulator) else None
     unwritten, needs_zeros = np.zeros_like(wrong), False
     if name not in problem.inputs and not kernel.zeroed:
         # What is left of the blank was either never written or added to. Starting from 0 tells.
@@ -101,7 +103,7 @@ def _mismatch(
             unwritten = untouched & (again == 0) & (not needs_zeros or bool(not again.any()))
     arrays = map(backend.to_host, (result, expected.exact, wrong, unwritten))
     c, exact, wrong, unwritten = arrays
-    return Mismatch(problem, name, c, exact, wrong, unwritten, needs_zeros, read_on)
+    return Mismatch(problem, name, c, exact, wrong, unwritten, needs_zeros, read_on, cause)
 
 
 def _run_guarded(kernel: Kernel, backend: Backend, problem: Problem) -> tuple[dict[str, Any], Run]:

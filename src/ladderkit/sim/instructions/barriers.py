@@ -7,10 +7,11 @@ import numpy as np
 
 from ...errors import NotSimulated
 from ..costs import WARP
-from ..ptx.flow import BARRIERS, COLLECTIVES, Stretch
+from ..ptx.flow import BARRIERS, COLLECTIVES, OF_WARPGROUPS, Stretch
 from ..ptx.operands import Modifiers, Step, as_list, reader
 from ..ptx.parser import Instruction
 from ..threads import Group
+from .clusters import ClusterBarrier, cluster_barrier
 from .warps import FULL_MASK, lane_bits
 
 if TYPE_CHECKING:
@@ -20,8 +21,12 @@ Array = np.ndarray
 
 
 def _kind(stretch: Stretch) -> str | None:
-    """Whom its first instruction waits for: the "block", a "count" of it, or the "warp"."""
+    """Whom its first instruction waits for. A "count" is so many threads of the block."""
     first = stretch.instructions[0] if stretch.instructions else None
+    if first and first.opcode in OF_WARPGROUPS:
+        return "late" if "fence" in first.modifiers else "warpgroup"
+    if first and first.opcode in BARRIERS and "cluster" in first.modifiers:
+        return "cluster" if "wait" in first.modifiers else None
     if first and first.opcode in BARRIERS and "warp" not in first.modifiers:
         return "count" if len(first.operands) == (4 if "red" in first.modifiers else 2) else "block"
     return "warp" if first and first.opcode in BARRIERS + COLLECTIVES else None
@@ -36,6 +41,7 @@ class Barriers:
         self._arrivals: dict[tuple[int, int], list[tuple[int, Array]]] = defaultdict(list)
         self._counted: set[int] = set()
         self._released: set[int] = set()
+        self.cluster = ClusterBarrier(batch)
 
     def admit(self, stretch: Stretch, group: Group) -> bool:
         """Whether the group may run the stretch now. If not, it waits here."""
@@ -43,6 +49,8 @@ class Barriers:
         if kind is None or (kind != "count" and group.size == self._batch.alive.size):
             return True
         if kind == "warp" and not self._absent(stretch, group, group.mask).any():
+            return True
+        if kind == "warpgroup" and self._warpgroups([stretch], group)[stretch][group.ids].all():
             return True
         if stretch.instructions[0].guard:
             raise NotSimulated(
@@ -63,8 +71,10 @@ class Barriers:
         """Let through some threads that have been waited for. Called when nobody else can run."""
         for kind, passing in (
             ("warp", self._warps),
+            ("warpgroup", self._warpgroups),
             ("count", self._counts),
             ("block", self._blocks),
+            ("cluster", lambda stretches: dict.fromkeys(stretches, self.cluster.is_open())),
         ):
             stretches = [each for each in self.waiting if _kind(each) == kind]
             if stretches and self._let_through(passing(stretches)):
@@ -73,6 +83,11 @@ class Barriers:
             return False
         self._report_deadlock()
         return self._let_through({stretch: group.mask for stretch, group in self.waiting.items()})
+
+    def start_wgmmas(self) -> bool:
+        """Let whole warpgroups through wgmma.fence."""
+        stretches = [each for each in self.waiting if _kind(each) == "late"]
+        return self._let_through(self._warpgroups(stretches))
 
     def _let_through(self, masks: dict[Stretch, Array]) -> bool:
         opened = False
@@ -101,6 +116,16 @@ class Barriers:
                     f"On line {first.line}, the lanes of one warp exchange values from different "
                     "branches, which the simulator does not model."
                 )
+        return masks
+
+    def _warpgroups(
+        self, stretches: list[Stretch], group: Group | None = None
+    ) -> dict[Stretch, Array]:
+        batch, masks = self._batch, {}
+        warpgroups = batch.launch.shape.warpgroup(np.arange(batch.size))
+        for stretch in stretches:
+            absent = batch.alive.mask & ~(group or self.waiting[stretch]).mask
+            masks[stretch] = np.bincount(warpgroups, absent)[warpgroups] == 0
         return masks
 
     def _blocks(self, stretches: list[Stretch]) -> dict[Stretch, Array]:
@@ -158,6 +183,8 @@ class Barriers:
 
 def barrier(instruction: Instruction, mods: Modifiers) -> Step:
     """What a barrier does once its threads are there: it orders their memory accesses."""
+    if "cluster" in mods.left:
+        return cluster_barrier(instruction, mods)
     mods.ignore("cta|aligned")
     if mods.take("warp"):
         mods.need("sync")
@@ -204,5 +231,13 @@ def _sync_warp(instruction: Instruction) -> Step:
 
 
 def fence(instruction: Instruction, mods: Modifiers) -> Step:
-    mods.ignore("sc|acq_rel|acquire|release|cta|gl|gpu|sys")
+    mods.ignore("sc|acq_rel|acquire|release|cta|cluster|gl|gpu|sys")
+    if mods.take("mbarrier_init"):  # The barrier that must follow it does the ordering here.
+        return lambda batch: None
+    if mods.take("proxy"):
+        mods.need("async")
+        mods.ignore("shared::(cta|cluster)")
+        if mods.take("global"):
+            return lambda batch: None
+        return lambda batch: batch.engines.fence(batch.group.ids) if batch.engines else None
     return lambda batch: batch.races.order.release(batch.group.ids)

@@ -86,5 +86,5 @@ def abort(instruction: Instruction, mods: Modifiers) -> Step:
 
 def hint(instruction: Instruction, mods: Modifiers) -> Step:
     """Prefetching and sleeping change only how long things take."""
-    mods.ignore(r"global|local|L1|L2(::\w+)?")
+    mods.ignore(r"global|local|const|param|tensormap|L1|L2(::\w+)?")
     return lambda batch: None

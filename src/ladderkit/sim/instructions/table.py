@@ -7,13 +7,28 @@ from ...errors import NotSimulated
 from ..ptx.flow import reads_and_writes
 from ..ptx.operands import Modifiers, Step, Unknown, reader
 from ..ptx.parser import Instruction
-from . import arithmetic, barriers, floats, integers, mbarriers, services, tensor, transfers, warps
+from . import (
+    arithmetic,
+    barriers,
+    clusters,
+    floats,
+    integers,
+    mbarriers,
+    services,
+    tensor,
+    tma,
+    transfers,
+    warps,
+    wgmma,
+)
 
 if TYPE_CHECKING:
     from ..execution import Batch
 
 
 def _copy(instruction: Instruction, mods: Modifiers) -> Step:
+    if "bulk" in mods.left:
+        return tma.copy_bulk(instruction, mods)
     if "mbarrier" in mods.left:
         return mbarriers.arrive_after_copies(instruction, mods)
     return transfers.copy_async(instruction, mods)
@@ -45,6 +60,10 @@ TABLE: dict[str, Callable[[Instruction, Modifiers], Step]] = {
     "match": warps.match,
     "redux": warps.reduce,
     "activemask": warps.active_mask,
+    "elect": warps.elect,
+    "mapa": clusters.map_address,
+    "wgmma": wgmma.wgmma,
+    "setmaxnreg": wgmma.set_registers,
     "wmma": tensor.wmma,
     "mma": tensor.multiply,
     "ldmatrix": tensor.load_matrix,

@@ -68,7 +68,7 @@ def _whole_warps(batch: "Batch", instruction: Instruction) -> None:
         batch.races.order.sync_warps(group.ids[::WARP] // WARP)
 
 
-def _elements(batch: "Batch", sources: list[Any], size: int) -> Array:
+def held_elements(batch: "Batch", sources: list[Any], size: int) -> Array:
     """The running threads' registers, as a row for each element of `size` bytes."""
     words = np.array(
         [batch.group.pick(reader(each, "b32")(batch.registers.values)) for each in sources]
@@ -155,7 +155,7 @@ def _move_fragment(instruction: Instruction, mods: Modifiers, is_load: bool) -> 
                 instruction,
                 addresses.ravel(),
                 ids,
-                _elements(batch, registers, size).reshape(1, -1),
+                held_elements(batch, registers, size).reshape(1, -1),
                 poison,
             )
 
@@ -171,7 +171,7 @@ def _matrices(elements: Array, layout: tuple[Array, Array]) -> Array:
     return matrices
 
 
-def _fragments(matrices: Array, layout: tuple[Array, Array]) -> Array:
+def fragments(matrices: Array, layout: tuple[Array, Array]) -> Array:
     return matrices[:, layout[0], layout[1]].transpose(1, 0, 2).reshape(len(layout[0]), -1)
 
 
@@ -189,14 +189,14 @@ def multiply(instruction: Instruction, mods: Modifiers) -> Step:
         for registers, kind, layout in zip(sources, kinds, layouts, strict=True):
             size = TYPES[kind].itemsize
             registers = registers[: len(layout[0]) * size // 4]
-            bits = _elements(batch, registers, size)
+            bits = held_elements(batch, registers, size)
             bits = bits & ~np.uint32(2**13 - 1) if kind == "tf32" else bits
             values.append(_matrices(to_double(bits.view(TYPES[kind]), kind), layout))
             poison = collect_poison(batch, instruction, registers)
             poisons.append(
                 None if poison is None else _matrices(poison.repeat(4 // size, axis=0), layout)
             )
-        total = _fragments(values[0] @ values[1] + values[2], layouts[2])
+        total = fragments(values[0] @ values[1] + values[2], layouts[2])
 
         poison = None
         if any(each is not None for each in poisons):  # It spreads along A's rows and B's columns.
@@ -205,11 +205,11 @@ def multiply(instruction: Instruction, mods: Modifiers) -> Step:
                 for v, p in zip(values, poisons, strict=True)
             )
             spread = np.maximum(a.max(axis=2, keepdims=True), b.max(axis=1, keepdims=True))
-            poison = _fragments(np.maximum(spread, c), layouts[2])
+            poison = fragments(np.maximum(spread, c), layouts[2])
         _deliver(
             batch,
             targets,
-            _truncate(total) if result == "f32" else round_to(result, "rn", total),
+            truncate(total) if result == "f32" else round_to(result, "rn", total),
             poison,
         )
         if batch.launch.counters:
@@ -221,7 +221,7 @@ def multiply(instruction: Instruction, mods: Modifiers) -> Step:
     return run
 
 
-def _truncate(total: Array) -> Array:
+def truncate(total: Array) -> Array:
     return (total.view(np.int64) & ~(2**29 - 1)).view(np.float64).astype(np.float32)
 
 

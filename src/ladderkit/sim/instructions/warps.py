@@ -138,3 +138,15 @@ def reduce(instruction: Instruction, mods: Modifiers) -> Step:
 def active_mask(instruction: Instruction, mods: Modifiers) -> Step:
     target = instruction.operands[0].name
     return lambda batch: batch.registers.write(target, lane_bits(batch.group.mask))
+
+
+def elect(instruction: Instruction, mods: Modifiers) -> Step:
+    """One lane of each warp is chosen: here, the lowest."""
+    mods.need("sync")
+
+    def run(batch: "Batch") -> None:
+        chosen = (_partners(batch, instruction)[:, None] >> _LANES & 1).argmax(axis=1)
+        results = (chosen.astype(np.uint32), chosen == np.arange(batch.size) % WARP)
+        _finish(batch, instruction, *results)
+
+    return run

@@ -14,6 +14,8 @@ _SPACES = {
     "const": (1 << 58, 1 << 40),
 }
 _MAX_SHARED_ARRAYS = 126
+RANK_SHIFT = 19  # Above any offset into shared memory, four bits name a block of the cluster.
+RANK_BITS = 15 << RANK_SHIFT
 FIRST_ARGUMENT = 1 << 52  # Arguments come after the module's own global variables.
 
 

@@ -14,7 +14,9 @@ from .parser import Address, Instruction, Register
 
 JUMPS = ("bra", "brx", "ret", "exit")
 BARRIERS = ("bar", "barrier")
-COLLECTIVES = ("shfl", "vote", "match", "redux", "wmma", "mma", "ldmatrix")
+COLLECTIVES = ("shfl", "vote", "match", "redux", "elect", "wmma", "mma", "ldmatrix")
+OF_WARPGROUPS = ("wgmma", "setmaxnreg")
+_WAITERS = BARRIERS + COLLECTIVES + OF_WARPGROUPS
 
 
 @dataclass(eq=False)
@@ -63,7 +65,8 @@ def reads_and_writes(instruction: Instruction) -> tuple[list[str], list[str]]:
         return register_names([instruction.guard, operands]), []
     written = register_names(operands[0])
     read = register_names([instruction.guard, *operands[1:]])
-    return read + written if instruction.guard else read, written
+    updates = instruction.guard or instruction.opcode == "wgmma"
+    return read + written if updates else read, written
 
 
 def arrange(body: list[Instruction | str]) -> list[Stretch]:
@@ -79,7 +82,7 @@ def arrange(body: list[Instruction | str]) -> list[Stretch]:
 def _cut(body: list[Instruction | str]) -> Stretch:
     stretches, labels = [Stretch()], {}
     for item in body:
-        waits = isinstance(item, Instruction) and item.opcode in BARRIERS + COLLECTIVES
+        waits = isinstance(item, Instruction) and item.opcode in _WAITERS
         if isinstance(item, str) or waits or stretches[-1].jump:
             stretches.append(Stretch())
         if isinstance(item, str):

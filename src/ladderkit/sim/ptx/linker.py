@@ -13,13 +13,14 @@ from .parser import Address, Function, Instruction, Literal, Module, Name, Regis
 # Recursion is unfolded this deep, or until it has made about this many copies of a function.
 MAX_CALL_DEPTH = 32
 MAX_COPIES = 256
+RESERVED_SHARED = 1024  # Bytes at the start of a Hopper block's shared memory
 CARRY = Register("%carry#", 1)
 
 
 class Linked:
     """A kernel's `body`, its `params`, and the `variables` that it uses, by address."""
 
-    def __init__(self, module: Module, entry: str, filename: str) -> None:
+    def __init__(self, module: Module, entry: str, filename: str, is_hopper: bool) -> None:
         self._module = module
         self._book = AddressBook()
         self._addresses: dict[str, int] = {}
@@ -32,15 +33,17 @@ class Linked:
             n for n, path in module.files.items() if PurePath(path).name == PurePath(filename).name
         ]
         self._file = own[0] if own else 1
-        self._shared_offsets = _lay_out_shared(module, kernel)
+        # Each array is as well aligned as on a card. Hopper's code needs its whole offset.
+        offsets = _lay_out_shared(module, kernel, RESERVED_SHARED * is_hopper)
+        self._shared_offsets = {name: n if is_hopper else n % 16 for name, n in offsets.items()}
+        self.cluster = kernel.cluster
         self.max_threads = math.prod(kernel.max_threads) if kernel.max_threads else None
         names = {each.name: self._place(replace(each, space="const")) for each in kernel.params}
         self.params = list(names.values())
         self._inline(kernel, names, None, [])
 
     def _place(self, variable: Variable) -> int:
-        # Arrays lie far apart here, but each is as well aligned as it would be on a card.
-        address = self._book.take(variable.space) + self._shared_offsets.get(variable.name, 0) % 16
+        address = self._book.take(variable.space) + self._shared_offsets.get(variable.name, 0)
         self.variables[address] = variable
         return address
 
@@ -188,8 +191,8 @@ class Linked:
         self.body += [replace(call, opcode="trap", modifiers=[], operands=[]), done]
 
 
-def _lay_out_shared(module: Module, kernel: Function) -> dict[str, int]:
-    """As the assembler does: the arrays that the kernel uses, in the order declared."""
+def _lay_out_shared(module: Module, kernel: Function, end: int) -> dict[str, int]:
+    """As the assembler does: the static arrays that are used, as declared, then the dynamic one."""
     used, functions = set(), [kernel]
     for function in functions:
         for each in function.body:
@@ -198,12 +201,14 @@ def _lay_out_shared(module: Module, kernel: Function) -> dict[str, int]:
                 if isinstance(name, Name) and name.name not in used:
                     used.add(name.name)
                     functions += filter(None, [module.functions.get(name.name)])
-    offsets, end = {}, 0
-    for variable in module.variables.values():
-        if variable.space == "shared" and variable.size and variable.name in used:
-            offsets[variable.name] = end + -end % variable.align
-            end = offsets[variable.name] + variable.size
-    return offsets
+    offsets = {}
+    shared = [x for x in module.variables.values() if x.space == "shared" and x.name in used]
+    for variable in (each for each in shared if each.size):
+        offsets[variable.name] = end + -end % variable.align
+        end = offsets[variable.name] + (variable.size or 0)
+    dynamic = [each for each in shared if not each.size]
+    align = max([16, *(each.align for each in dynamic)])
+    return offsets | {each.name: end + -end % align for each in dynamic}
 
 
 def _calls_in(function: Function) -> int:

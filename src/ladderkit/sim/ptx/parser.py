@@ -64,6 +64,11 @@ class Instruction:
         named = (each.partition("::")[0].replace("param", "local") for each in self.modifiers)
         return [each for each in named if each in ("global", "shared", "local", "const")]
 
+    @property
+    def is_engine(self) -> bool:
+        """Whether TMA or the Tensor Cores carry it out, while its thread goes on."""
+        return self.opcode == "wgmma" or "bulk" in self.modifiers
+
     def __str__(self) -> str:
         return ".".join([self.opcode, *self.modifiers])
 
@@ -86,6 +91,7 @@ class Function:
     results: list[Variable]
     params: list[Variable]
     max_threads: list[int]
+    cluster: list[int] = field(default_factory=list)
     body: list[Instruction | str] = field(default_factory=list)
     variables: list[Variable] = field(default_factory=list)
     jump_tables: dict[str, list[str]] = field(default_factory=dict)
@@ -124,6 +130,11 @@ def _declare(text: str) -> list[Variable]:
         )
         for name, array, n in re.findall(r"([%\w$]+<?)(?:\d+>)?\s*(\[(\d*)\])?", names)
     ]
+
+
+def _sizes(directive: str, text: str) -> list[int]:
+    found = re.search(rf"\.(?:{directive})([\d,\s]+)", text)
+    return [int(size) for size in found[1].split(",")] if found else []
 
 
 class _Parser:
@@ -169,9 +180,11 @@ class _Parser:
                 [_declare(each)[0] for each in (part or "").split(",") if each.strip()]
                 for part in (header[1], header[3])
             )
-            bounds = re.search(r"\.(?:maxntid|reqntid)([\d,\s]+)", header[4])
-            limit = [int(size) for size in bounds[1].split(",")] if bounds else []
-            self.function = self.module.functions[header[2]] = Function(results, params, limit)
+            limit, cluster = (
+                _sizes(name, header[4]) for name in ("maxntid|reqntid", "reqnctapercluster")
+            )
+            self.function = Function(results, params, limit, cluster)
+            self.module.functions[header[2]] = self.function
             self.scopes, self.suffixes, self.place = [{}], ["#"], ()
 
     def _brace(self, text: str) -> None:
@@ -220,6 +233,8 @@ class _Parser:
     def _operand(self, text: str) -> Any:
         if text[0] in "{(":
             return self._operands(text[1:-1])
+        if text[0] == "[" and "," in text:  # A tensor map, and a place in its matrix
+            return Address(self._operands(text[1:-1]), 0)
         if text[0] == "[":
             base, _, offset = text[1:-1].partition("+")
             return Address(self._operand(base.strip()), int(offset.strip() or "0", 0))
