@@ -39,6 +39,13 @@ def verify_typical() -> None:
     assert lk.verify(lk.Kernel(lk.rung("tiled").source, block=(32, 32), tile=(32, 32))).ok
 
 
+def verify_hopper() -> None:
+    """As a reader's own kernel, which gets more shapes than a rung."""
+    rung, maps = lk.rung("hopper"), dict.fromkeys("AB", lk.TensorMap())
+    kernel = lk.Kernel(rung.source, rung.block, rung.tile, rung.shared, grid=2, tensor_maps=maps)
+    assert lk.verify(kernel, live=False).ok
+
+
 def report_hang() -> None:
     assert lk.verify(lk.Kernel(ENDLESS)).faults[0].kind == "hang"
 
@@ -46,6 +53,7 @@ def report_hang() -> None:
 def main() -> int:
     tasks: list[tuple[str, Callable[[], object], float]] = [
         ("verify a tiled kernel", verify_typical, 3),
+        ("verify hopper", verify_hopper, 10),
         ("report an endless loop", report_hang, 10),
     ]
     for name in ("naive", "tiled", "register_tiled", "warp_tiled"):

@@ -104,5 +104,5 @@ SIMULATED = replace(H100, name="the simulator", capability=(8, 0))
 
 
 def simulated(card: Device) -> Device:
-    """What the simulator is when it stands in for `card`. It lacks Hopper's instructions."""
+    """What the simulator is when it stands in for `card`. There, the Hopper rungs fall back."""
     return SIMULATED if card.is_hopper else replace(card, name=f"{card.name} (simulated)")

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hopper_kernels import RIGHT
 from products import host, multiply, normal
 
 import ladderkit as lk
+from ladderkit.device import SIMULATED
 from ladderkit.sim import Simulator
 
 pytestmark = pytest.mark.gpu
@@ -21,16 +23,16 @@ CASES = json.loads((TESTS / "samples" / "cases.json").read_text(encoding="utf-8"
 DEFINED = [case for case in CASES if case["expect"] in ("ok", "wrong-result", "unwritten")]
 
 
-def on_both(kernel, a, b):
+def on_both(kernel, a, b, device):
     simulated = np.full((len(a), b.shape[1]), np.nan, np.float32)
-    kernel.run_on(Simulator(check=False), a, b, simulated, (*a.shape, b.shape[1]))
+    kernel.run_on(Simulator(check=False, device=device), a, b, simulated, (*a.shape, b.shape[1]))
     return simulated, host(multiply(kernel, a, b)[0])
 
 
-def assert_agree(kernel, dims):
-    a, b = (m.astype(kernel.takes) for m in normal(dims))
-    np.testing.assert_array_equal(*on_both(kernel, np.round(2 * a), np.round(2 * b)))
-    simulated, real = on_both(kernel, a, b)
+def assert_agree(kernel, dims, device=SIMULATED):
+    a, b = (m.astype(kernel.takes) if kernel.takes.kind == "f" else m for m in normal(dims))
+    np.testing.assert_array_equal(*on_both(kernel, np.round(2 * a), np.round(2 * b), device))
+    simulated, real = on_both(kernel, a, b, device)
     assert np.array_equal(np.isnan(simulated), np.isnan(real))
     assert not (abs(simulated - real) > lk.Reference(a, b).bound(kernel.precision)).any()
 
@@ -39,6 +41,13 @@ def assert_agree(kernel, dims):
 def test_a_rung_gives_the_same_on_both(name):
     for dims in [(48, 80, 144), (33, 37, 131)]:
         assert_agree(lk.rung(name), dims)
+
+
+@pytest.mark.parametrize("name", [*RIGHT, "hopper", "hopper_split"])
+def test_hoppers_code_gives_the_same_on_both(name):
+    if not lk.current_device().is_hopper:
+        pytest.skip("needs a Hopper GPU")
+    assert_agree(RIGHT[name]() if name in RIGHT else lk.rung(name), (72, 328, 136), lk.H100)
 
 
 @pytest.mark.parametrize("case", DEFINED, ids=lambda case: case["file"])

@@ -59,76 +59,199 @@ OTHER_SWIZZLE = {"A": lk.TensorMap(swizzle=0), "B": lk.TensorMap()}
 
 # name: (kernel, kind, text of the line, what the message says)
 FAULTS = {
-    "no wait for the stage": (lambda: ring((WAIT_FULL, "")),
-        "race", MULTIPLY, "may still be filling it.\nIs the wait for the stage's barrier missing"),
+    "no wait for the stage": (
+        lambda: ring((WAIT_FULL, "")),
+        "race",
+        MULTIPLY,
+        "may still be filling it.\nIs the wait for the stage's barrier missing",
+    ),
     "a barrier for the block in its place": (
         lambda: one_wgmma(("landed.wait(k0 / 64 % 2);", "__syncthreads();")),
-        "race", "wgmma.mma_async", "may still be filling it"),
+        "race",
+        "wgmma.mma_async",
+        "may still be filling it",
+    ),
     "a thread reads before the wait": (
-        lambda: one_wgmma(("    landed.wait(", "    sums[0] = a[0][0][threadIdx.x % 8];\nlanded.wait(")),
-        "race", "sums[0] =", "may still be filling it"),
-    "the other parity": (lambda: ring((WAIT_FULL, "full[s].wait((round + 1) % 2);")),
-        "race", "full[s].wait", "wrong parity"),
-    "a parity that never flips": (lambda: ring((WAIT_FULL, "full[s].wait(0);")),
-        "race", "full[s].wait", "wrong parity"),
-    "a parity that flips at every step": (lambda: ring((WAIT_FULL, "full[s].wait(step % 2);")),
-        "race", "full[s].wait", "wrong parity"),
-    "the producer's parity never flips": (lambda: ring((WAIT_EMPTY, "empty[s].wait(1);")),
-        "race", "empty[s].wait", "wrong parity"),
-    "the producer waits in the first round": (lambda: ring((WAIT_EMPTY, "empty[s].wait(round % 2);")),
-        "barrier", "empty[s].wait", "Is the parity wrong?"),
-    "the producer does not wait": (lambda: ring((WAIT_EMPTY, "")),
-        "race", "fetch_box(stages[s].a", "Is the wait for the stage to be released missing"),
-    "no release": (lambda: ring((RELEASE, "")),
-        "barrier", "empty[s].wait", "0 of its 1 arrivals"),
-    "a box too few expected": (lambda: ring((EXPECT, "arrive_expecting(2 * sizeof(Box))")),
-        "barrier", "arrive_expecting", "16,384 bytes, but its copies bring 24,576, so it opens before"),
-    "elements expected, not bytes": (lambda: ring((EXPECT, "arrive_expecting(3 * 64 * 64)")),
-        "barrier", "arrive_expecting", "12,288 bytes, but its copies bring 24,576, so it never opens"),
-    "too many bytes expected": (lambda: ring((EXPECT, "arrive_expecting(4 * sizeof(Box))")),
-        "barrier", "arrive_expecting", "32,768 bytes, but its copies bring 24,576, so it never opens"),
-    "no bytes expected": (lambda: ring((EXPECT, "arrive_in(0)")),
-        "barrier", "fetch_box(stages[s].a", "expect 0 bytes"),
+        lambda: one_wgmma(
+            ("    landed.wait(", "    sums[0] = a[0][0][threadIdx.x % 8];\nlanded.wait(")
+        ),
+        "race",
+        "sums[0] =",
+        "may still be filling it",
+    ),
+    "the other parity": (
+        lambda: ring((WAIT_FULL, "full[s].wait((round + 1) % 2);")),
+        "race",
+        "full[s].wait",
+        "wrong parity",
+    ),
+    "a parity that never flips": (
+        lambda: ring((WAIT_FULL, "full[s].wait(0);")),
+        "race",
+        "full[s].wait",
+        "wrong parity",
+    ),
+    "a parity that flips at every step": (
+        lambda: ring((WAIT_FULL, "full[s].wait(step % 2);")),
+        "race",
+        "full[s].wait",
+        "wrong parity",
+    ),
+    "the producer's parity never flips": (
+        lambda: ring((WAIT_EMPTY, "empty[s].wait(1);")),
+        "race",
+        "empty[s].wait",
+        "wrong parity",
+    ),
+    "the producer waits in the first round": (
+        lambda: ring((WAIT_EMPTY, "empty[s].wait(round % 2);")),
+        "barrier",
+        "empty[s].wait",
+        "Is the parity wrong?",
+    ),
+    "the producer does not wait": (
+        lambda: ring((WAIT_EMPTY, "")),
+        "race",
+        "fetch_box(stages[s].a",
+        "Is the wait for the stage to be released missing",
+    ),
+    "a whole warp produces": (
+        lambda: ring(("== WARPGROUP", ">= WARPGROUP")),
+        "race",
+        "fetch_box(stages[s].a",
+        "Do several get here?",
+    ),
+    "a barrier with no init": (
+        lambda: ring(("full[threadIdx.x].init(1);", "")),
+        "uninitialized",
+        "full[s].",
+        "Is its `init` missing?",
+    ),
+    "no release": (lambda: ring((RELEASE, "")), "barrier", "empty[s].wait", "0 of its 1 arrivals"),
+    "a box too few expected": (
+        lambda: ring((EXPECT, "arrive_expecting(2 * sizeof(Box))")),
+        "barrier",
+        "arrive_expecting",
+        "16,384 bytes, but its copies bring 24,576, so it opens before",
+    ),
+    "elements expected, not bytes": (
+        lambda: ring((EXPECT, "arrive_expecting(3 * 64 * 64)")),
+        "barrier",
+        "arrive_expecting",
+        "12,288 bytes, but its copies bring 24,576, so it never opens",
+    ),
+    "too many bytes expected": (
+        lambda: ring((EXPECT, "arrive_expecting(4 * sizeof(Box))")),
+        "barrier",
+        "arrive_expecting",
+        "32,768 bytes, but its copies bring 24,576, so it never opens",
+    ),
+    "no bytes expected": (
+        lambda: ring((EXPECT, "arrive_in(0)")),
+        "barrier",
+        "fetch_box(stages[s].a",
+        "expect 0 bytes",
+    ),
     "a release before the wait": (
         lambda: ring((RELEASE, ""), (WAIT_SUMS, f"{RELEASE}\n{WAIT_SUMS}")),
-        "race", "arrive_in", "releases a stage too early"),
+        "race",
+        "arrive_in",
+        "releases a stage too early",
+    ),
     "the rung releases the stage that it reads": (
-        lambda: the_rung(("if (k0 > 0) ring.release(step - 1);", "ring.release(step);"),
-                         ("(sums);\n    ring.release(step - 1);", "(sums);")),
-        "race", "ring.release(step)", "releases a stage too early"),
+        lambda: the_rung(
+            ("if (k0 > 0) ring.release(step - 1);", "ring.release(step);"),
+            ("(sums);\n    ring.release(step - 1);", "(sums);"),
+        ),
+        "race",
+        "ring.release(step)",
+        "releases a stage too early",
+    ),
     "threads refill a tile before the wait": (
         lambda: by_hand((WAIT_SUMS, ""), ("  }\n#pragma", f"  }}\n{WAIT_SUMS}\n#pragma")),
-        "race", "at(b[c / 64]", "an earlier wgmma, of line 22, may still be reading it"),
-    "the sums before the wait": (lambda: the_rung(("wait_for_sums<0>", "wait_for_sums<1>")),
-        "race", "&C[row * N + col]", "reads a sum that a wgmma may still be making"),
-    "a wait with no commit": (lambda: by_hand(("commit_wgmmas();", ""), ("k0 < K", "k0 < 1")),
-        "race", "C[row * N + col]", "Is the commit or the wait missing"),
-    "no proxy fence before a wgmma": (lambda: by_hand((FENCE, "")),
-        "race", MULTIPLY, "with no proxy fence"),
-    "only one thread's proxy fence": (lambda: by_hand((FENCE, f"if (threadIdx.x == 0) {FENCE}")),
-        "race", MULTIPLY, "with no proxy fence"),
-    "a proxy fence and no barrier": (lambda: by_hand((WHOLE, ""), ("k0 < K", "k0 < 1")),
-        "race", MULTIPLY, "Is a __syncthreads() missing"),
+        "race",
+        "at(b[c / 64]",
+        "an earlier wgmma, of line 22, may still be reading it",
+    ),
+    "the sums before the wait": (
+        lambda: the_rung(("wait_for_sums<0>", "wait_for_sums<1>")),
+        "race",
+        "&C[row * N + col]",
+        "reads a sum that a wgmma may still be making",
+    ),
+    "a wait with no commit": (
+        lambda: by_hand(("commit_wgmmas();", ""), ("k0 < K", "k0 < 1")),
+        "race",
+        "C[row * N + col]",
+        "Is the commit or the wait missing",
+    ),
+    "no proxy fence before a wgmma": (
+        lambda: by_hand((FENCE, "")),
+        "race",
+        MULTIPLY,
+        "with no proxy fence",
+    ),
+    "only one thread's proxy fence": (
+        lambda: by_hand((FENCE, f"if (threadIdx.x == 0) {FENCE}")),
+        "race",
+        MULTIPLY,
+        "with no proxy fence",
+    ),
+    "a proxy fence and no barrier": (
+        lambda: by_hand((WHOLE, ""), ("k0 < K", "k0 < 1")),
+        "race",
+        MULTIPLY,
+        "Is a __syncthreads() missing",
+    ),
     "no proxy fence before a TMA store": (
         lambda: one_wgmma(('PTX("fence.proxy.async.shared::cta;" ::: "memory");', "")),
-        "race", "bulk_group", "TMA store of thread (0, 0) of block (0, 0) reads c["),
+        "race",
+        "bulk_group",
+        "TMA store of thread (0, 0) of block (0, 0) reads c[",
+    ),
     "a box is changed while TMA stores it": (
         lambda: one_wgmma((STORE_WAIT, "*(volatile float*)c = 0;")),
-        "race", "(volatile float*)c", "TMA store, of line 76, may still be reading it"),
-    "another swizzle": (lambda: ring(tensor_maps=OTHER_SWIZZLE),
-        "wrong-result", MULTIPLY, "128-byte swizzle, but the TMA load of line 26 wrote it with no"),
-    "half a warpgroup": (lambda: by_hand(("    begin_wgmmas", "if (threadIdx.x >= 64) return;\nbegin_wgmmas")),
-        "barrier", "begin_wgmmas", "without the rest of its warpgroup"),
+        "race",
+        "(volatile float*)c",
+        "TMA store, of line 76, may still be reading it",
+    ),
+    "another swizzle": (
+        lambda: ring(tensor_maps=OTHER_SWIZZLE),
+        "wrong-result",
+        MULTIPLY,
+        "128-byte swizzle, but the TMA load of line 26 wrote it with no",
+    ),
+    "half a warpgroup": (
+        lambda: by_hand(("    begin_wgmmas", "if (threadIdx.x >= 64) return;\nbegin_wgmmas")),
+        "barrier",
+        "begin_wgmmas",
+        "without the rest of its warpgroup",
+    ),
     "a box off its alignment": (
         lambda: ring(("fetch_box(stages[s].a,", "fetch_box((Box&)stages[s].a.values[8],")),
-        "misaligned", "(Box&)", "16 bytes past a multiple of 128"),
-    "a box past the array": (lambda: ring(("fetch_box(stages[s].b[1]", "fetch_box(stages[s + 1].b[1]")),
-        "out-of-bounds", "stages[s + 1]", "49,152 bytes of dynamic shared memory"),
-    "a copy of the tensor map": (lambda: ring(("const __grid_constant__ TensorMap A", "const TensorMap A")),
-        "out-of-bounds", "fetch_box(stages[s].a", "__grid_constant__"),
-    "a block outside the cluster": (lambda: ring(("arrive_in(0)", "arrive_in(1)")),
-        "out-of-bounds", "arrive_in(1)", "block 1 of a cluster of 1"),
-}  # fmt: skip
+        "misaligned",
+        "(Box&)",
+        "16 bytes past a multiple of 128",
+    ),
+    "a box past the array": (
+        lambda: ring(("fetch_box(stages[s].b[1]", "fetch_box(stages[s + 1].b[1]")),
+        "out-of-bounds",
+        "stages[s + 1]",
+        "49,152 bytes of dynamic shared memory",
+    ),
+    "a copy of the tensor map": (
+        lambda: ring(("const __grid_constant__ TensorMap A", "const TensorMap A")),
+        "out-of-bounds",
+        "fetch_box(stages[s].a",
+        "__grid_constant__",
+    ),
+    "a block outside the cluster": (
+        lambda: ring(("arrive_in(0)", "arrive_in(1)")),
+        "out-of-bounds",
+        "arrive_in(1)",
+        "block 1 of a cluster of 1",
+    ),
+}
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -143,11 +266,15 @@ HARMLESS = {
         (FENCE, f"__syncthreads(); if (threadIdx.x == 0) {FENCE}")
     ),
     "bytes expected after the copies": lambda: ring(
-        (f"full[s].{EXPECT};", ""), ("left + 64, full[s]);", f"left + 64, full[s]); full[s].{EXPECT};")
+        (f"full[s].{EXPECT};", ""),
+        ("left + 64, full[s]);", f"left + 64, full[s]); full[s].{EXPECT};"),
     ),
     "the same round waited for twice": lambda: ring((WAIT_FULL, 2 * WAIT_FULL)),
     "one thread waits, and tells the rest": lambda: one_wgmma(
-        ("landed.wait(k0 / 64 % 2);", "if (threadIdx.x == 99) landed.wait(k0 / 64 % 2); __syncthreads();")
+        (
+            "landed.wait(k0 / 64 % 2);",
+            "if (threadIdx.x == 99) landed.wait(k0 / 64 % 2); __syncthreads();",
+        )
     ),
     "one lane of each warp waits": lambda: ring(
         (WAIT_FULL, f"if (threadIdx.x % 32 == 0) {WAIT_FULL} __syncwarp();")
@@ -157,15 +284,21 @@ HARMLESS = {
         (RELEASE, "empty[s].arrive_in(0);"),
     ),
     "an elected lane produces": lambda: ring(
-        ("if (threadIdx.x == WARPGROUP)", """int chosen = 0;
+        (
+            "if (threadIdx.x == WARPGROUP)",
+            """int chosen = 0;
          if (threadIdx.x >= WARPGROUP)
            PTX("{ .reg .pred p; elect.sync _|p, -1; selp.b32 %0, 1, 0, p; }" : "=r"(chosen));
-         if (chosen)""")
+         if (chosen)""",
+        )
     ),
     "sums in local memory": lambda: ring(
-        ("#pragma unroll\n    for (int i = 0; i < 64", "#pragma unroll 1\n    for (int i = 0; i < 64")
+        (
+            "#pragma unroll\n    for (int i = 0; i < 64",
+            "#pragma unroll 1\n    for (int i = 0; i < 64",
+        )
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", HARMLESS)

@@ -49,6 +49,9 @@ def clash(batch: "Batch", access: Access, column: int, job: Job, wait: LastWait 
             return _wrong_bytes(batch, barrier, job.instruction, *barrier.last_round)
         if not barrier.announcer:
             return _wrong_bytes(batch, barrier, job.instruction, 0, barrier.sent)
+    if barrier and job.instruction is access.instruction and job.thread != access.ids[column]:
+        cause = "One thread asks for a whole box. Do several get here?"
+        return report.finding("race", access.instruction, what, cause)
     if wait and (release := job.arrivals.get(wait.barrier)):
         what = f"this releases a stage too early. Then {what}"
         cause = f"A {name} only starts the work. Is the release before the wait that covers it?"
@@ -106,8 +109,8 @@ def deadlock(batch: "Batch", waits: list[LastWait]) -> Finding:
         first.instruction,
         ", while ".join(map(story, [first, *others[:1]])) + ". No more will come.",
         "Is the parity wrong? In a ring's first round there is no release to wait for: parity 1 "
-        "passes at once. If not, is every stage released, by as many threads as the barrier "
-        "expects?",
+        "passes at once. If not, is an arrival or a release missing, or does the barrier expect "
+        "another number of them?",
     )
 
 

@@ -26,7 +26,8 @@ _UNSET = {
     "shared": f"Shared memory starts as garbage. {EDGE_QUESTION}",
     "returned": f"Shared memory starts as garbage. {EDGE_QUESTION} Some threads of this block have "
     "returned, and store nothing more.",
-    "operand": "Has this stage been filled, and waited for? Does the descriptor step past it?",
+    "mbarrier": "A barrier starts as garbage too. Is its `init` missing?",
+    "wgmma": "Has this stage been filled, and waited for? Does the descriptor step past it?",
     "scattered": "Each thread has its own copy of this array, and has written only its own part of "
     "it. Is `__shared__` missing from its declaration?",
     "staggered": "The unwritten elements lie askew in this fragment, as padding does when rows are "
@@ -234,8 +235,7 @@ class Reporter:
         """`clue` is a key of _UNSET, where the pattern of written memory gives one."""
         element, _ = self._element(access.allocation, offset, access.size)
         what = f"{self._shape.name(thread)} reads {element}, which nothing has written."
-        is_operand = access.instruction.opcode == "wgmma"
-        cause = _UNSET["operand" if is_operand else clue or access.allocation.space]
+        cause = _UNSET.get(access.instruction.opcode) or _UNSET[clue or access.allocation.space]
         return self.finding("uninitialized", access.instruction, what, cause)
 
     def unset_variable(self, instruction: Instruction, thread: int) -> Finding:
