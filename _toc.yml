@@ -27,6 +27,7 @@ parts:
       - file: book/reference/getting-started
       - file: book/reference/results
       - file: book/reference/own-kernels
+      - file: book/reference/teachers
       - file: book/reference/memory-cheat-sheet
       - file: book/reference/interview-guide
       - file: book/reference/architecture

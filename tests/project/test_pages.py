@@ -6,6 +6,7 @@ import re
 import pytest
 
 import ladderkit as lk
+from ladderkit.exercises import Exercise
 from ladderkit.paths import BOOK, ROOT
 
 PAGES = [path for path in BOOK.glob("**/*.md") if path.name != "api.md"]
@@ -45,6 +46,13 @@ def test_the_dev_container_and_binder_ask_for_no_gpu_library():
     assert '".[dev]"' in container["postCreateCommand"] and binder.endswith("\n-e .\n")
     folder = re.search(r'pwd\)/(.*)"', (ROOT / "binder/start").read_text(encoding="utf-8"))[1]
     assert (ROOT / folder / "kernels/python3/kernel.json").is_file()
+
+
+def test_the_teachers_terms_tell_a_tiled_kernel_from_a_naive_one(tmp_path):
+    (terms,) = re.findall(r"```json\n(.*?)```", prose(BOOK / "reference/teachers.md"), re.S)
+    (tmp_path / "hw1.json").write_text(terms, encoding="utf-8")
+    kernels = (Exercise.named(name).solution() for name in ("03_stage_tiles", "02_flat_block"))
+    assert [lk.grade(tmp_path / "hw1.json", each).mark for each in kernels] == [100, 75]
 
 
 def test_the_worked_task_passes():

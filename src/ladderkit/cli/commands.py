@@ -10,6 +10,7 @@ import json
 import os
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -133,6 +134,31 @@ def _review(kernel: "Kernel", record: dict[str, Any]) -> str:
     return str(result)
 
 
+def _grade(options: argparse.Namespace) -> int:
+    from ..exercises import Exercise
+    from . import marking
+
+    exercise = Exercise.named(options.terms)
+    rows = marking.mark_all(exercise, options.files, options.jobs, options.seconds)
+    if options.csv:
+        rows = marking.write_csv(exercise, rows, sys.stdout)
+    statuses: Counter[str] = Counter()
+    for row in rows:
+        statuses[row.status] += 1
+        if not options.csv:
+            mark = f"{row.mark:g} of {sum(exercise.marks.values()):g}"
+            print(f"{row.file}: {row.status}, {mark}. {row.message}".rstrip(), flush=True)
+    summary = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
+    print(f"{summary}.", file=sys.stderr if options.csv else sys.stdout)
+    return (
+        UNUSABLE
+        if statuses[marking.NOT_JUDGED]
+        else FINE
+        if {*statuses} == {marking.SOLVED}
+        else WRONG
+    )
+
+
 def _bench(options: argparse.Namespace) -> int:
     from .. import benchmarking
     from ..ladder.table import LADDER
@@ -209,7 +235,7 @@ def _stdout_kept_clean(wanted: bool) -> Iterator[None]:
 def _parser() -> argparse.ArgumentParser:
     parser = Parser(prog="ladderkit", description="The tools of SGEMM Ladder.")
     commands = parser.add_subparsers(
-        required=True, metavar="{lab,update,progress,check,bench,doctor}"
+        required=True, metavar="{lab,update,progress,check,grade,bench,doctor}"
     )
     dims: dict[str, Any] = {"type": whole(1), "nargs": 3, "metavar": ("M", "K", "N")}
 
@@ -236,6 +262,14 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--review", action="store_true", help="add its largest wastes")
     check.add_argument("--json", action="store_true", help="print one JSON object a file")
     add_kernel_options(check, required=True)
+
+    grade = command("grade", _grade, "mark many .cu files and notebooks against one exercise")
+    grade.add_argument("terms", metavar="TERMS", help="a .json file, or an exercise's name")
+    grade.add_argument("files", nargs="+", metavar="FILE")
+    grade.add_argument("--csv", action="store_true", help="print a row for each file")
+    cores = os.cpu_count() or 1
+    grade.add_argument("--jobs", type=whole(1), default=cores, metavar="N", help="files at a time")
+    grade.add_argument("--seconds", type=whole(1), default=60, metavar="N", help="for each (60)")
 
     bench = command("bench", _bench, "time the ladder, and your own files, beside cuBLAS")
     bench.add_argument("files", nargs="*", metavar="FILE.cu")

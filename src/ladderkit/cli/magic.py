@@ -1,5 +1,6 @@
 """`%%kernel`: type CUDA into a notebook cell, and get a `Kernel`."""
 
+import argparse
 import keyword
 import shlex
 from collections.abc import Mapping
@@ -11,14 +12,8 @@ from ..kernel import Kernel, Task
 from .options import Parser, add_kernel_options, check_launch, load_kernel
 
 
-def kernel_from_cell(
-    line: str, cell: str, above: int = 0, variables: Mapping[str, Any] | None = None
-) -> tuple[str, Kernel]:
-    """The variable's name and the kernel, from the text after `%%kernel` and the cell's body.
-
-    `above` counts the blank lines over the magic, so that lines have the numbers beside them.
-    `variables` are the notebook's, among which `--task` names one.
-    """
+def parse_magic(line: str) -> argparse.Namespace:
+    """The options after `%%kernel`."""
     parser = Parser(prog="%%kernel", add_help=False)
     parser.add_argument("variable")
     parser.add_argument("--task")
@@ -27,7 +22,18 @@ def kernel_from_cell(
         words = shlex.split(line)
     except ValueError as error:
         raise InputError(f"%%kernel {line}: {error}.") from error
-    options = parser.parse_args(words)
+    return parser.parse_args(words)
+
+
+def kernel_from_cell(
+    line: str, cell: str, above: int = 0, variables: Mapping[str, Any] | None = None
+) -> tuple[str, Kernel]:
+    """The variable's name and the kernel, from the text after `%%kernel` and the cell's body.
+
+    `above` counts the blank lines over the magic, so that lines have the numbers beside them.
+    `variables` are the notebook's, among which `--task` names one.
+    """
+    options = parse_magic(line)
     name = options.variable
     if not name.isidentifier() or keyword.iskeyword(name):
         raise InputError(f"{name!r} cannot be the name of a Python variable.")

@@ -33,7 +33,7 @@ def read_text(source: str | Path) -> str:
 
 
 def _read_bytes(path: Path) -> bytes:
-    limit = MAX_NOTEBOOK_BYTES if path.suffix == ".ipynb" else MAX_SOURCE_BYTES
+    limit = MAX_NOTEBOOK_BYTES if path.suffix.lower() == ".ipynb" else MAX_SOURCE_BYTES
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)

@@ -1,17 +1,19 @@
 """Exercises that grade themselves: correctness first, then a budget in the simulator's counts.
 
 An exercise is two files in kernels/exercises/: its solution, NAME.cu, and its terms, NAME.json.
+A teacher's own is its terms alone.
 """
 
-import json
 import re
 from dataclasses import dataclass, field
 from html import escape
+from pathlib import Path
 from typing import Any
 
-from ..dims import Dims
+import numpy as np
+
 from ..display import Table, folded, message
-from ..errors import InputError, LadderError, SetupError, quote, spell_sizes
+from ..errors import InputError, LadderError, SetupError, public, quote, spell_sizes
 from ..inspection.listing import show
 from ..kernel import Kernel, Product
 from ..ladder.rungs import as_kernel
@@ -19,44 +21,10 @@ from ..paths import KERNELS
 from ..tracing import Counts, Trace, trace
 from ..verification import Verdict, verify
 from .progress import mark_solved
+from .terms import EXERCISES, Exercise
 
-EXERCISES = KERNELS / "exercises"
+BORROWED = "This is the course's own code, so it earns no marks and is not recorded as solved."
 OWN_TASK = "This exercise is the plain product, C = A · B, so the kernel's own task is set aside."
-
-
-@dataclass(frozen=True)
-class Exercise:
-    name: str
-    chapter: str
-    launch: dict[str, Any]  # The solution's block, tile and shared bytes.
-    dims: Dims  # Where the budget is counted.
-    hints: list[str]
-    starter_fails: str  # The fault kind, or the count, that the starter is meant to fail on.
-    previous: str | None  # A rung that must fail the budget.
-    at_most: dict[str, float] = field(default_factory=dict)
-    at_least: dict[str, float] = field(default_factory=dict)
-    multiples: Dims = (1, 1, 1)
-    dtype: str = "float32"
-
-    @classmethod
-    def named(cls, name: str) -> "Exercise":
-        if name not in names():
-            raise InputError(f"There is no exercise {name!r}. There are: {', '.join(names())}.")
-        terms = json.loads((EXERCISES / f"{name}.json").read_text(encoding="utf-8"))
-        shapes = {key: tuple(terms[key]) for key in ("dims", "multiples") if key in terms}
-        return cls(name, **{**terms, **shapes})
-
-    def missed(self, counts: Counts) -> list[str]:
-        """The counts that are outside the budget."""
-        over = [key for key, limit in self.at_most.items() if _count(counts, key) > limit]
-        return over + [key for key, limit in self.at_least.items() if _count(counts, key) < limit]
-
-    def solution(self) -> Kernel:
-        return Kernel(EXERCISES / f"{self.name}.cu", **self.launch, dtype=self.dtype)
-
-
-def names() -> list[str]:
-    return sorted(path.stem for path in EXERCISES.glob("*.json"))
 
 
 def _count(counts: Counts, name: str) -> float:
@@ -76,6 +44,8 @@ class Grade:
     verdict: Verdict | None = None
     counts: Trace | None = None
     remarks: list[str] = field(default_factory=list)
+    error: LadderError | None = None  # What kept it from being judged
+    is_borrowed: bool = False  # It is a rung, or includes one of the course's .cu files.
 
     @property
     def ok(self) -> bool:
@@ -84,7 +54,34 @@ class Grade:
     def __bool__(self) -> bool:
         return self.ok
 
+    @property
+    def right(self) -> bool:
+        """Whether it multiplies correctly, whatever it spends."""
+        return self.counts is not None
+
+    @property
+    def mark(self) -> float:
+        """Nothing unless it is right. The budget's marks are shared evenly among its counts."""
+        if not self.right or self.is_borrowed:
+            return 0
+        marks, counts = self.exercise.marks, {*self.exercise.at_most, *self.exercise.at_least}
+        return round(marks["right"] + marks["budget"] * (1 - len(self.failed) / len(counts)), 2)
+
+    @property
+    def reason(self) -> str:
+        """In short, why it lacks full marks."""
+        if self.verdict is not None and not self.verdict.ok:
+            return str([*self.verdict.faults, self.verdict.not_simulated][0])
+        if self.is_borrowed or not self.right:
+            return " ".join(self.remarks)
+        rows = (row for row in self._budget().rows if row[-1] == "missed")
+        return " ".join(
+            f"It has {yours} {name}; the budget is {limit}." for name, yours, limit, _ in rows
+        )
+
     def _headline(self) -> str:
+        if self.ok and self.is_borrowed:
+            return "The kernel is right, and within its budget."
         if self.ok:
             return "Solved: the kernel is right, and within its budget."
         if self.counts:
@@ -113,14 +110,16 @@ class Grade:
     def __repr__(self) -> str:
         return "\n".join([self._headline(), *map(repr, self._evidence()), *self.remarks])
 
-    def _repr_html_(self) -> str:
-        launch = self.exercise.launch
+    def _solution(self) -> str:
         options = " ".join(
             f"--{key} {','.join(map(str, value)) if isinstance(value, list) else value}"
-            for key, value in launch.items()
+            for key, value in self.exercise.launch.items()
             if value
         )
         solution = show(EXERCISES / f"{self.exercise.name}.cu")._repr_html_()
+        return folded("A solution", f"<p>Launched with <code>{options}</code>.</p>{solution}")
+
+    def _repr_html_(self) -> str:
         parts = [
             f"<p><b>{self._headline()}</b></p>",
             *(part._repr_html_() for part in self._evidence()),
@@ -129,24 +128,36 @@ class Grade:
                 folded(f"Hint {number}", f"<p>{escape(hint)}</p>")
                 for number, hint in enumerate(self.exercise.hints, 1)
             ),
-            folded("A solution", f"<p>Launched with <code>{options}</code>.</p>{solution}"),
+            self._solution() if self.exercise.is_ours else "",
         ]
         return f'<div class="lk-grade">{"".join(parts)}</div>'
 
 
-def grade(name: str, kernel: Kernel | str) -> Grade:
+@public
+def grade(name: str | Path, kernel: Kernel | str) -> Grade:
     """Verify `kernel`, then hold its counts to the exercise's budget. A wrong one never raises.
 
-    Both happen in the simulator, so that a grade is the same on every card.
+    Both happen in the simulator, so that a grade is the same on every card. `name` is one of the
+    course's exercises, or a teacher's .json file of terms. The result has `ok`, `right` and `mark`.
     """
-    exercise, kernel = Exercise.named(name), as_kernel(kernel)
+    result = assess(Exercise.named(name), as_kernel(kernel))
+    if result.ok and result.exercise.is_ours and not result.is_borrowed:
+        mark_solved(result.exercise.name)
+    return result
+
+
+def assess(exercise: Exercise, kernel: Kernel) -> Grade:
+    """As `grade`, with no record kept."""
     aside = [] if isinstance(kernel.task, Product) else [OWN_TASK]
     if not kernel.trusted:  # A trusted kernel is right on every shape.
-        # The launch and the layout are the reader's. The task and its accuracy are the exercise's.
-        task = Product(kernel.layout)
+        # The launch is the reader's, as is a layout that the terms leave open. The rest is not.
+        task = Product(exercise.launch.get("layout", kernel.layout))
         kernel = kernel.but(multiples=exercise.multiples, task=task, asked_precision=None)
-    result = Grade(exercise)
+    included = (KERNELS / name for name, _ in kernel.program.headers if name.endswith(".cu"))
+    result = Grade(exercise, is_borrowed=kernel.trusted or any(map(Path.is_file, included)))
     try:
+        if not kernel.trusted and _is_cheaper(kernel, exercise.dtype):
+            raise InputError(f"In this exercise A and B are {exercise.dtype}, and C is float32.")
         result.verdict = verify(kernel, live=False)
         if result.verdict.ok:  # The budget's own shape may be larger than any that verify chose.
             result.verdict = verify(kernel, exercise.dims, live=False)
@@ -160,7 +171,7 @@ def grade(name: str, kernel: Kernel | str) -> Grade:
     except SetupError:
         raise
     except LadderError as error:
-        result.failed, result.remarks = ["error"], [*aside, str(error)]
+        result.failed, result.remarks, result.error = ["error"], [*aside, str(error)], error
         return result
 
     result.failed = exercise.missed(counts)
@@ -168,9 +179,14 @@ def grade(name: str, kernel: Kernel | str) -> Grade:
     result.remarks = [_biggest_spender(counts, key, kernel.source) for key in over]
     if "fma_share" in result.failed:
         result.remarks.append(_biggest_overhead(counts, kernel.source))
-    if result.ok and not kernel.trusted:  # One of our own rungs is not the reader's work.
-        mark_solved(name)
+    result.remarks += [BORROWED] * result.is_borrowed
     return result
+
+
+def _is_cheaper(kernel: Kernel, dtype: str) -> bool:
+    """Shorter types would move fewer bytes or get a looser bound, and integers do no FMAs."""
+    is_short = kernel.dtype.itemsize < np.dtype(dtype).itemsize or kernel.precision == "integer"
+    return is_short or np.dtype(kernel.types.get("D", kernel.types["C"]).dtype).itemsize < 4
 
 
 def _biggest_spender(counts: Trace, key: str, source: str) -> str:

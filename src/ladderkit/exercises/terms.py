@@ -1,0 +1,151 @@
+"""The terms of an exercise: one of kernels/exercises/, or a teacher's own JSON file."""
+
+import dataclasses
+import difflib
+import json
+import math
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..compiler.files import read_text
+from ..dims import Dims, check_dims, check_product
+from ..errors import InputError, LadderError
+from ..kernel import Kernel, Product
+from ..kernel.grids import parse_formula
+from ..kernel.options import as_multiples, launch_shape
+from ..paths import KERNELS
+from ..tracing import Counts
+
+EXERCISES = KERNELS / "exercises"
+COUNTS = [name for name in dir(Counts) if not name.startswith("_")] + ["shared_bytes"]
+_LAUNCH = ("block", "tile", "shared", "grid", "layout")
+_MARKS: dict[str, float] = {"right": 50, "budget": 50}
+
+
+@dataclass(frozen=True)
+class Exercise:
+    name: str
+    chapter: str  # Empty for a teacher's own
+    launch: dict[str, Any]  # The solution's, and that of a submitted file which names none.
+    dims: Dims  # Where the budget is counted.
+    hints: list[str]
+    starter_fails: str  # The fault kind, or the count, that the starter is meant to fail on.
+    previous: str | None  # A rung that must fail the budget.
+    at_most: dict[str, float] = field(default_factory=dict)
+    at_least: dict[str, float] = field(default_factory=dict)
+    multiples: Dims = (1, 1, 1)
+    dtype: str = "float32"
+    marks: dict[str, float] = field(default_factory=_MARKS.copy)
+    cell: str = ""  # The name that its %%kernel cell was handed out with
+
+    @classmethod
+    def named(cls, name: str | Path) -> "Exercise":
+        """The course's exercise of that name, or the terms in that file."""
+        is_ours = name in names()
+        path = EXERCISES / f"{name}.json" if is_ours else Path(name).expanduser()
+        if not (path.suffix.lower() == ".json" or os.path.isfile(path)):
+            raise InputError(
+                f"There is no exercise {name!r}. Name a .json file of terms, or one of: "
+                f"{', '.join(names())}."
+            )
+        text = read_text(path)
+        try:
+            terms = _checked(json.loads(text, object_pairs_hook=_without_repeats))
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{path.name}, line {error.lineno}, is not JSON: {error.msg}."
+            ) from None
+        except LadderError as error:
+            raise InputError(f"The terms in {path.name} cannot be used. {error}") from None
+        unset: dict[str, Any] = {"chapter": "", "hints": [], "starter_fails": "", "previous": None}
+        return cls(path.stem if is_ours else path.name, **unset | terms)
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it is the course's, and so has a solution to show and a place in `progress`."""
+        return self.name in names()
+
+    def missed(self, counts: Counts) -> list[str]:
+        """The counts that are outside the budget."""
+        over = [key for key, limit in self.at_most.items() if getattr(counts, key) > limit]
+        return over + [key for key, limit in self.at_least.items() if getattr(counts, key) < limit]
+
+    def solution(self) -> Kernel:
+        return Kernel(EXERCISES / f"{self.name}.cu", **self.launch, dtype=self.dtype)
+
+
+def names() -> list[str]:
+    return sorted(path.stem for path in EXERCISES.glob("*.json"))
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    keys = [key for key, _ in pairs]
+    for key in (each for each in keys if keys.count(each) > 1):
+        raise InputError(f'"{key}" is given twice.')
+    return dict(pairs)
+
+
+def _object(what: str, value: Any, known: Collection[str]) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{what} must be an object in braces, not {json.dumps(value)}.")
+    for key in (each for each in value if each not in known):
+        alike = difflib.get_close_matches(key, known, 1)
+        advice = f'Is "{alike[0]}" meant?' if alike else f"It may have: {', '.join(known)}."
+        raise InputError(f'{what} has "{key}", which means nothing here. {advice}')
+    return value
+
+
+def _figures(what: str, value: Any, known: Collection[str]) -> dict[str, float]:
+    for key, figure in _object(f'"{what}"', value, known).items():
+        most = 1 if key.endswith("_share") else math.inf
+        if type(figure) not in (int, float) or not 0 <= figure <= most or figure == math.inf:
+            span = "from 0 to 1" if most == 1 else "of 0 or more"
+            raise InputError(
+                f'In "{what}", {key} must be a number {span}, not {json.dumps(figure)}.'
+            )
+    return dict(value)
+
+
+def _checked(terms: Any) -> dict[str, Any]:
+    _object("The file", terms, [each.name for each in dataclasses.fields(Exercise)[1:]])
+    for key in (each for each in ("launch", "dims") if each not in terms):
+        raise InputError(f'"{key}" is missing.')
+    _check_launch(_object('"launch"', terms["launch"], _LAUNCH))
+
+    dims, multiples = check_dims(terms["dims"], 1), as_multiples(terms.get("multiples", 1))
+    check_product(dims)
+    if any(size % step for size, step in zip(dims, multiples, strict=True)):
+        raise InputError(f'"dims" must be multiples of "multiples", which is {list(multiples)}.')
+
+    most, least = (_figures(key, terms.get(key, {}), COUNTS) for key in ("at_most", "at_least"))
+    if not (most or least):
+        raise InputError('There is no budget. Give "at_most" or "at_least" a count.')
+    for key in (each for each in least if least[each] > most.get(each, math.inf)):
+        raise InputError(f"No kernel has at least {least[key]} and at most {most[key]} {key}.")
+    marks = _figures("marks", terms.get("marks", _MARKS), _MARKS)
+    if marks.keys() != _MARKS.keys():
+        raise InputError('"marks" needs both "right" and "budget".')
+
+    hints = terms.get("hints", [])
+    if not isinstance(hints, list) or not all(isinstance(each, str) for each in hints):
+        raise InputError('"hints" must be a list of strings.')
+    if not isinstance(terms.get("cell", ""), str):
+        raise InputError('"cell" must be a name, in quotes.')
+    if terms.get("dtype", "float32") not in ("float32", "float16"):
+        raise InputError(
+            f'"dtype" must be "float32" or "float16", not {json.dumps(terms["dtype"])}.'
+        )
+    return {**terms, "dims": dims, "multiples": multiples}
+
+
+def _check_launch(launch: dict[str, Any]) -> None:
+    if "block" not in launch or launch.keys().isdisjoint(("tile", "grid")):
+        raise InputError('"launch" needs "block", and "tile" or else "grid".')
+    launch_shape((launch["block"], launch.get("tile", 16), launch.get("shared", 0)), {})
+    Product(launch.get("layout", "rrr"))
+    if not isinstance(launch.get("grid", "1"), str):
+        raise InputError('"grid" must be a formula in quotes, such as "cdiv(N,32),cdiv(M,32)".')
+    parse_formula(launch.get("grid", "1"))

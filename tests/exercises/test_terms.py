@@ -1,0 +1,140 @@
+"""A teacher's own terms, and the marks that they give."""
+
+import json
+
+import pytest
+
+import ladderkit as lk
+from ladderkit.errors import InputError
+from ladderkit.exercises import Exercise, grading
+
+TERMS = {
+    "launch": {"block": [16, 16], "tile": [16, 16]},
+    "dims": [64, 64, 64],
+    "at_most": {"global_load_sectors": 5000, "barriers": 200},
+}
+
+
+@pytest.fixture
+def terms(tmp_path):
+    def write(encoding="utf-8", **changes):
+        path = tmp_path / "hw1.json"
+        kept = {key: value for key, value in (TERMS | changes).items() if value is not None}
+        path.write_text(json.dumps(kept, indent=1, ensure_ascii=False), encoding=encoding)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def recorded(monkeypatch):
+    names = []
+    monkeypatch.setattr(grading, "mark_solved", names.append)
+    return names
+
+
+def solution(name="03_stage_tiles"):
+    return Exercise.named(name).solution()
+
+
+def test_terms_need_no_solution_and_show_none(terms, recorded):
+    path = terms(hints=["Use <b>shared</b> memory."])
+    path.with_suffix(".cu").write_text("// the teacher's secret")
+    result = lk.grade(str(path), solution())
+    assert (result.ok, result.right, result.mark, recorded) == (True, True, 100, [])
+    html = result._repr_html_()
+    assert "A solution" not in html and "secret" not in html and "&lt;b&gt;shared" in html
+
+
+def test_a_right_kernel_gets_a_share_for_each_count_that_it_meets(terms):
+    naive = solution("02_first_kernel")
+    assert lk.grade(terms(), naive).mark == 75
+    result = lk.grade(terms(marks={"right": 2, "budget": 8}, at_least={"barriers": 1}), naive)
+    assert (result.right, result.ok, result.mark) == (True, False, 2)
+    assert "It has 0 barriers; the budget is at least 1." in result.reason
+
+
+def test_a_wrong_kernel_gets_nothing(terms):
+    wrong = lk.Kernel(solution().source.replace("__syncthreads();", ""))
+    result = lk.grade(terms(), wrong)
+    assert (result.right, result.mark) == (False, 0) and result.reason.startswith("race")
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: "tiled", lambda: lk.Kernel('#include "exercises/03_stage_tiles.cu"')]
+)
+def test_the_courses_own_code_is_graded_but_earns_nothing(make, recorded):
+    result = lk.grade("03_stage_tiles", make())
+    assert (result.ok, result.mark, recorded) == (True, 0, [])
+    assert "Solved" not in repr(result) and "earns no marks" in repr(result)
+    assert lk.grade("03_stage_tiles", solution()).mark == 100 and recorded == ["03_stage_tiles"]
+
+
+def test_halves_do_not_pass_for_floats(terms):
+    source = "#include <cuda_fp16.h>\n" + solution().source.replace("const float*", "const half*")
+    source = source.replace("? A[", "? (float)A[").replace("? B[", "? (float)B[")
+    assert lk.grade(terms(dtype="float16"), lk.Kernel(source)).ok
+    assert "A and B are float32" in lk.grade(terms(), lk.Kernel(source)).reason
+
+
+def test_a_layout_in_the_terms_binds(terms):
+    assert not lk.grade(terms(launch=TERMS["launch"] | {"layout": "rcr"}), solution()).right
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_terms_as_notepad_saves_them(terms, encoding):
+    assert Exercise.named(terms(encoding, hints=["16 × 16"])) == Exercise.named(
+        terms(hints=["16 × 16"])
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"dims": None}, '"dims" is missing'),
+        ({"dims": [64, 64]}, "three whole numbers"),
+        ({"dims": [4096] * 3}, "too large for the simulator"),
+        ({"multiples": [1, 48, 1]}, '"dims" must be multiples'),
+        ({"atmost": {}}, 'Is "at_most" meant'),
+        ({"at_most": None}, "no budget"),
+        ({"at_most": 5000}, "must be an object"),
+        ({"at_most": {"global_load_sector": 1}}, 'Is "global_load_sectors" meant'),
+        ({"at_most": {"time": 1}}, "It may have: async_copy_wavefronts"),
+        ({"at_most": {"barriers": "12"}}, 'number of 0 or more, not "12"'),
+        ({"at_most": {"barriers": float("nan")}}, "not NaN"),
+        ({"at_least": {"fma_share": 80}}, "from 0 to 1"),
+        ({"at_least": {"barriers": 201}}, "at least 201 and at most 200"),
+        ({"launch": {"block": [16, 16]}}, '"tile" or else "grid"'),
+        ({"launch": {"block": [64, 64], "tile": 64}}, "4,096 threads"),
+        ({"launch": {"block": 32, "grid": "M +"}}, "M \\+"),
+        ({"launch": {"blocks": 32, "tile": 32}}, 'Is "block" meant'),
+        ({"marks": {"right": 5}}, 'both "right" and "budget"'),
+        ({"hints": "Try."}, "list of strings"),
+        ({"dtype": "float"}, '"float32" or "float16"'),
+    ],
+)
+def test_a_mistake_in_the_terms_is_named(terms, changes, words):
+    with pytest.raises(InputError, match=f"hw1.json cannot be used.*{words}"):
+        lk.grade(terms(**changes), "tiled")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('{\n"dims": [1, 1, 1],\n}', "hw1.json, line [23], is not JSON"),
+        ("[]", "must be an object"),
+        ('{"dims": 1, "dims": 2}', '"dims" is given twice'),
+    ],
+)
+def test_a_file_that_is_no_terms(terms, text, words):
+    path = terms()
+    path.write_text(text)
+    with pytest.raises(InputError, match=words):
+        lk.grade(path, "tiled")
+
+
+def test_terms_that_are_not_there():
+    with pytest.raises(InputError, match="Cannot read hw9.json"):
+        lk.grade("hw9.json", "tiled")
+    with pytest.raises(InputError, match="no exercise 'hw9'"):
+        lk.grade("hw9", "tiled")
