@@ -25,6 +25,8 @@ parts:
   - caption: Reference
     chapters:
       - file: book/reference/getting-started
+      - file: book/reference/cpp
+      - file: book/reference/glossary
       - file: book/reference/results
       - file: book/reference/own-kernels
       - file: book/reference/teachers

@@ -150,6 +150,38 @@ def test_bench_suite_times_auto(run, benchmarks):
     assert benchmarks == [(["auto"], dims, 5, 20) for dims in benchmarking.SUITE]
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("1 1024 128\n\n# square\n64x64×64  # small", "utf-8"),
+        ('"M","K","N"\r\n1,1024,128\r\n64,64,64\r\n', "utf-8-sig"),
+        ("m;k;n\n1;1024;128\n64\t64\t64", "utf-16"),
+        ('{"source": "mine", "shapes": [[1, 1024, 128], [64, 64, 64]]}', "utf-8"),
+        (' [{"N": 128, "M": 1, "K": 1024}, [64, 64, 64]]', "utf-8"),
+    ],
+)
+def test_bench_takes_a_file_of_shapes(run, benchmarks, tmp_path, text, encoding):
+    (tmp_path / "shapes").write_bytes(text.encode(encoding))
+    assert run("bench", "--shapes", tmp_path / "shapes")[0] == 0
+    assert benchmarks == [(["auto"], dims, 5, 20) for dims in [(1, 1024, 128), (64, 64, 64)]]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("8 8 8\n\n8 8", "line 3: The shape must be three whole numbers"),
+        ("M,N,K\n8,8,8", "line 1"),  # Another order is not taken for ours.
+        ("[[8, 8, 8], [8, 0, 8]]", "shape 2: M, K and N must be at least 1"),
+        ('{"sizes": []}', "no JSON list of shapes"),
+        ("# none", "has no shapes"),
+    ],
+)
+def test_a_bad_file_of_shapes_is_refused_before_any_run(run, benchmarks, tmp_path, text, words):
+    (tmp_path / "shapes").write_text(text)
+    status, _, err = run("bench", "--shapes", tmp_path / "shapes")
+    assert (status, benchmarks) == (2, []) and words in err
+
+
 def test_bench_times_a_file_beside_rungs_unless_it_is_wrong(run, benchmarks):
     options = [*SHAPE, "-s", 256, "--warmup", 1, "--benchmark", 3]
     assert run("bench", "--rung", "naive", "tiled", RIGHT, *options)[0] == 0

@@ -6,6 +6,7 @@ import re
 import pytest
 
 import ladderkit as lk
+from ladderkit.compiler import Program, compile_program
 from ladderkit.exercises import Exercise
 from ladderkit.paths import BOOK, ROOT
 
@@ -53,6 +54,11 @@ def test_the_teachers_terms_tell_a_tiled_kernel_from_a_naive_one(tmp_path):
     (tmp_path / "hw1.json").write_text(terms, encoding="utf-8")
     kernels = (Exercise.named(name).solution() for name in ("03_stage_tiles", "02_flat_block"))
     assert [lk.grade(tmp_path / "hw1.json", each).mark for each in kernels] == [100, 75]
+
+
+def test_the_cpp_pages_examples_compile():
+    examples = re.findall(r"```cpp\n(.*?)```", prose(BOOK / "reference/cpp.md"), re.S)
+    assert b".entry" in compile_program(Program("\n".join(examples), "pick")).code
 
 
 def test_the_worked_task_passes():

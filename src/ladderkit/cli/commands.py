@@ -161,6 +161,7 @@ def _grade(options: argparse.Namespace) -> int:
 
 def _bench(options: argparse.Namespace) -> int:
     from .. import benchmarking
+    from ..benchmarking.shapes import read_shapes
     from ..ladder.table import LADDER
     from ..verification import require_sound
 
@@ -170,8 +171,10 @@ def _bench(options: argparse.Namespace) -> int:
         check_launch(options)
     rungs = [name for name in options.rung if name not in files]
     own = [load_kernel(Path(file), options, label=file) for file in files]
-    kernels = [*(rungs or (["auto"] if options.suite else LADDER)), *own]
-    if options.all or options.suite:
+    kernels = [*(rungs or (["auto"] if options.suite or options.shapes else LADDER)), *own]
+    if options.shapes:
+        shapes = read_shapes(options.shapes)
+    elif options.all or options.suite:
         shapes = list(benchmarking.ALL_SHAPES if options.all else benchmarking.SUITE)
     else:
         shapes = [tuple(options.dims or [options.size] * 3)]
@@ -278,6 +281,7 @@ def _parser() -> argparse.ArgumentParser:
     shape("--dims", help="one shape", **dims)
     shape("-a", "--all", action="store_true", help="six shapes, from 512³ to 4096³ and ragged")
     shape("--suite", action="store_true", help="a wide range of shapes, with the rung auto")
+    shape("--shapes", type=Path, metavar="FILE", help="M, K, N on each line, with the rung auto")
     bench.add_argument(
         "--rung", nargs="+", action="extend", default=[], metavar="NAME", help="only these rungs"
     )
