@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
 
-from .compiler import compile_program, lacks_instructions, needs_hopper
+from .compiler import compile_simulated, lacks_instructions, needs_hopper
 from .device import H100
 from .dims import ceil_div
 from .display import Table, message
@@ -175,7 +175,7 @@ def _next_steps(spent: Spending) -> Iterator[Finding]:
     pace = _TENSOR_PACE if has_tensor_ops else 1
     sectors, wavefronts = spent.rate("global_load_sectors"), spent.rate("shared_load_wavefronts")
     # wgmma reads its tiles with no load of the threads'.
-    has_tiles = bool(wavefronts) or b"wgmma" in compile_program(spent.kernel.program).code
+    has_tiles = bool(wavefronts) or b"wgmma" in compile_simulated(spent.kernel.program).code
     if (sectors - spent.rate("scattered_sectors")) * pace > _MANY_SECTORS or not has_tiles:
         text = (
             f"It reads {sectors:,.1f} global sectors for 1,000 multiply-adds. Let a block share "
@@ -190,7 +190,7 @@ def _next_steps(spent: Spending) -> Iterator[Finding]:
         )
         yield spent.finding("shared-reuse", "shared_load_wavefronts", text)
     is_counted = spent.total("fmas") or has_tensor_ops
-    waits_on_mbarrier = b"mbarrier" in compile_program(spent.kernel.program).code
+    waits_on_mbarrier = b"mbarrier" in compile_simulated(spent.kernel.program).code
     if is_counted and spent.whole.overlap_share < 0.25 and not waits_on_mbarrier:
         text = (
             f"{spent.whole.overlap_share:.0%} of its multiply-adds are issued while a copy is in "

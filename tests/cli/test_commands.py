@@ -179,7 +179,7 @@ def test_bench_takes_a_file_of_shapes(run, benchmarks, tmp_path, text, encoding)
 def test_a_bad_file_of_shapes_is_refused_before_any_run(run, benchmarks, tmp_path, text, words):
     (tmp_path / "shapes").write_text(text)
     status, _, err = run("bench", "--shapes", tmp_path / "shapes")
-    assert (status, benchmarks) == (2, []) and words in err
+    assert (status, benchmarks) == (2, []) and words in err[0]
 
 
 def test_bench_times_a_file_beside_rungs_unless_it_is_wrong(run, benchmarks):

@@ -7,7 +7,7 @@ import pytest
 from hopper_kernels import RIGHT, by_hand, one_wgmma, ring, the_rung
 
 import ladderkit as lk
-from ladderkit.compiler import compile_program, needs_hopper
+from ladderkit.compiler import compile_simulated, needs_hopper
 from ladderkit.errors import LaunchError, NotSimulated
 from ladderkit.sim import Simulator, execution
 from ladderkit.tensor_map import swizzled
@@ -345,7 +345,7 @@ def test_trace_counts_boxes_and_shares_a_multicast():
 
 
 def test_only_what_needs_hopper_is_compiled_for_it():
-    assert b".target sm_90a" in compile_program(ring().program).code
+    assert b".target sm_90a" in compile_simulated(ring().program).code
     optional = """#include "hopper.cuh"
     __global__ void k(const float* A, const float* B, float* C, int M, int K, int N) {
     #if __CUDA_ARCH__ >= 900
@@ -354,7 +354,7 @@ def test_only_what_needs_hopper_is_compiled_for_it():
     }"""
     for kernel in (lk.rung("mma"), lk.Kernel(optional)):
         assert not needs_hopper(kernel.program)
-        assert b".target sm_80" in compile_program(kernel.program).code
+        assert b".target sm_80" in compile_simulated(kernel.program).code
 
 
 @pytest.mark.parametrize(

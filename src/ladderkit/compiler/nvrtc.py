@@ -75,16 +75,19 @@ def _library() -> str:
 
 
 @functools.lru_cache(maxsize=512)
-def compile_program(program: Program, arch: str | None = None) -> Compiled:
-    """Compile for `arch`, such as `sm_90a`, or else for the simulator. Results are kept on disk."""
-    if arch is None:
-        return compile_program(program, HOPPER_ARCH if needs_hopper(program) else SIMULATED_ARCH)
+def compile_program(program: Program, arch: str = SIMULATED_ARCH) -> Compiled:
+    """Compile for `arch`, such as `compute_80` or `sm_90a`. Results are kept on disk."""
     if _reads_other_files(program):
         return compile_afresh(program, arch)
     key = (_CACHE_FORMAT, version(), signature.HEADER, arch, program)
     if not (compiled := cache.load(key)):
         cache.save(key, compiled := compile_afresh(program, arch))
     return compiled
+
+
+def compile_simulated(program: Program) -> Compiled:
+    """The PTX that the simulator runs."""
+    return compile_program(program, HOPPER_ARCH if needs_hopper(program) else SIMULATED_ARCH)
 
 
 @functools.lru_cache(maxsize=512)

@@ -14,7 +14,7 @@ from ..errors import CompileError, CompileLimit, InputError
 from ..paths import KERNELS, renamed
 from .documents import cuda_in
 from .files import read_text
-from .nvrtc import compile_program, include_folders
+from .nvrtc import compile_simulated, include_folders
 from .prelude import ALL_OF_CUB, PRELUDE_NAME, prelude
 from .program import Program
 from .scan import (
@@ -183,7 +183,7 @@ class Source:
             headers = [(name, scan.text) for name, scan in self._scans.items() if scan is not main]
             line = main.code.count("\n", 0, mark.start()) + 1
             try:
-                compile_program(Program(main.text, "0", self.filename, headers=tuple(headers)))
+                compile_simulated(Program(main.text, "0", self.filename, headers=tuple(headers)))
             except CompileError as error:
                 if (error.line or 0) >= line:  # An earlier one is about host code.
                     raise

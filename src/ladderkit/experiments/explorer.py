@@ -12,7 +12,7 @@ import ipywidgets as widgets
 from .. import pictures
 from ..benchmarking import Benchmark, Row, recording
 from ..benchmarking.recording import NO_RECORDING
-from ..compiler import compile_program
+from ..compiler import compile_simulated
 from ..device import H100
 from ..dims import Dims
 from ..errors import InputError, LadderError
@@ -183,7 +183,7 @@ class Explorer(Experiment):
             with contextlib.suppress(LadderError):
                 launchable(kernel := self._kernel_at(state))
                 if state in frames and is_simulated(kernel):
-                    compile_program(kernel.program)  # For the simulator, which counts it.
+                    compile_simulated(kernel.program)  # For the simulator, which counts it.
                 return kernel
             return None
 

@@ -4,7 +4,7 @@ import contextlib
 import math
 from dataclasses import dataclass
 
-from ..compiler import compile_program
+from ..compiler import compile_simulated
 from ..device import SIMULATED
 from ..dims import Dims, ceil_div
 from ..display import Table
@@ -135,7 +135,7 @@ def study(kernel: Kernel) -> Tile:
         try:
             if backend.has_gpu():
                 with contextlib.suppress(LadderError):
-                    compile_program(kernel.program)
+                    compile_simulated(kernel.program)
                 assembling.result()  # The GPU needs it, and should not compile it again.
             verified, counts = _verify(kernel), _count(kernel)
         except LadderError:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..compiler import Resources, compile_program, target
+from ..compiler import Resources, compile_program, compile_simulated, target
 from ..compiler.source import Source
 from ..device import Device
 from ..dims import Dims, by_name, ceil_div, check_dims, check_product
@@ -155,7 +155,7 @@ class Kernel:
         """What each of the kernel's parameters is given. It compiles, to learn their types."""
         try:
             try:
-                compiled = compile_program(self.program)
+                compiled = compile_simulated(self.program)
             except CompileError as error:
                 if isinstance(error, CompileLimit) or not backends.has_gpu():
                     raise
@@ -261,7 +261,7 @@ class Kernel:
     @property
     def tensor_cores(self) -> bool:
         """Whether its own code multiplies on Tensor Cores."""
-        return b"mma." in compile_program(self.program).code
+        return b"mma." in compile_simulated(self.program).code
 
     @property
     def converts(self) -> bool:

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler import Program, compile_program
+from ..compiler import Program, compile_simulated
 from ..errors import InputError
 from .names import parameter_names
 
 
 def check_types(program: Program, args: Sequence[Any]) -> None:
     types, names = (
-        compile_program(program).parameter_types,
+        compile_simulated(program).parameter_types,
         parameter_names(program.text, program.entry),
     )
     for position, (taken, value) in enumerate(zip(types, args, strict=False)):

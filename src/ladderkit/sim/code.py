@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..compiler import Program, compile_program, needs_hopper
+from ..compiler import Program, compile_simulated, needs_hopper
 from ..compiler.scan import statements
 from .instructions.table import decode
 from .ptx.flow import Stretch, arrange, reads_and_writes, registers_in
@@ -24,7 +24,7 @@ class Code:
     """One kernel, ready to run. It holds no state of any launch."""
 
     def __init__(self, program: Program) -> None:
-        compiled = compile_program(program)
+        compiled = compile_simulated(program)
         self.is_hopper = needs_hopper(program)
         module = parse(compiled.code.decode(errors="replace"))
         linked = Linked(module, compiled.symbol, program.filename, self.is_hopper)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler import Program, check_shared, compile_program
+from ..compiler import Program, check_shared, compile_simulated
 from ..device import MAX_STATIC_SHARED, SIMULATED, Device
 from ..errors import Fault, InputError, LaunchError
 from ..tensor_map import TensorMap
@@ -123,7 +123,7 @@ class RawKernel:
         self._simulator = Simulator()
 
     def compile(self, log_stream: Any = None) -> None:
-        log = compile_program(self._program).log
+        log = compile_simulated(self._program).log
         if log_stream is not None:
             log_stream.write(log)
 

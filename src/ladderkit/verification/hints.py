@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..compiler import compile_program
+from ..compiler import compile_simulated
 from ..compiler.scan import Scan
 from ..dims import Dims
 from ..errors import Fault, KernelFault, LadderError, quote
@@ -102,7 +102,7 @@ def _grids(kernel: Kernel) -> Iterator[Variant]:
     yield [], kernel
     if kernel.own_grid is not None:
         return
-    if b"%ctaid.y" in compile_program(kernel.program).code:
+    if b"%ctaid.y" in compile_simulated(kernel.program).code:
         axis = "x" if kernel.rows_on == "y" else "y"
         yield [_advice(f"blockIdx.{axis} counts rows", "rows_on", axis)], kernel.but(rows_on=axis)
     else:
@@ -123,7 +123,7 @@ def _mend(kernel: Kernel, trial: Trial) -> tuple[str, Kernel] | None:
         by_columns = [name for name, order in zip("ABC", layout, strict=True) if order == "c"]
         condition = f"it means {' and '.join(by_columns) or 'nothing'} to be column-major"
         return _advice(condition, "layout", layout), kernel.but(task=Product(layout))
-    code = compile_program(kernel.program).code
+    code = compile_simulated(kernel.program).code
     precision = "bf16" if b"bf16" in code else "fp16" if b".f16" in code else "tf32"
     is_near = trial.error and trial.error.frobenius < 4 * UNITS[precision]
     if is_near and kernel.precision == "fp32":
