@@ -32,14 +32,14 @@ def starter(name):
 @every_exercise
 def test_the_solution_passes(name):
     result = lk.grade(name, Exercise.named(name).solution())
-    assert result.ok, result
+    assert result.ok and result.mark == 100 and repr(result).startswith("Solved"), result
 
 
 @every_exercise
 def test_the_starter_fails_as_intended(name):
     result = lk.grade(name, starter(name))
     assert Exercise.named(name).starter_fails in result.failed, result
-    assert "Not solved yet" in result._repr_html_()
+    assert "Not solved yet" in result._repr_html_() and not result.is_borrowed
 
 
 @pytest.mark.parametrize("name", [n for n in exercises.names() if not n.startswith("02")])

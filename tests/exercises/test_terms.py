@@ -70,6 +70,16 @@ def test_the_courses_own_code_is_graded_but_earns_nothing(make, recorded):
     assert lk.grade("03_stage_tiles", solution()).mark == 100 and recorded == ["03_stage_tiles"]
 
 
+def test_a_wrapper_around_a_rungs_multiply_earns_nothing(terms):
+    source = """#include "06_warp_tiled.cu"
+    __global__ void mine(const float* A, const float* B, float* C, int M, int K, int N) {
+      multiply(A, B, C, M, K, N, 0, K);
+    }"""
+    rung = lk.rung("warp_tiled")
+    result = lk.grade(terms(), lk.Kernel(source, rung.block, rung.tile, shared=rung.shared))
+    assert (result.right, result.mark) == (True, 0)
+
+
 def test_halves_do_not_pass_for_floats(terms):
     source = "#include <cuda_fp16.h>\n" + solution().source.replace("const float*", "const half*")
     source = source.replace("? A[", "? (float)A[").replace("? B[", "? (float)B[")

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler.program import Program
+from ..compiler.scan import Scan, declarations, without_comments, words
 from ..display import Table, folded, message
 from ..errors import InputError, LadderError, SetupError, public, quote, spell_sizes
 from ..inspection.listing import show
@@ -45,7 +47,7 @@ class Grade:
     counts: Trace | None = None
     remarks: list[str] = field(default_factory=list)
     error: LadderError | None = None  # What kept it from being judged
-    is_borrowed: bool = False  # It is a rung, or includes one of the course's .cu files.
+    is_borrowed: bool = False  # It is a rung, or runs the multiply of a course file.
 
     @property
     def ok(self) -> bool:
@@ -153,8 +155,7 @@ def assess(exercise: Exercise, kernel: Kernel) -> Grade:
         # The launch is the reader's, as is a layout that the terms leave open. The rest is not.
         task = Product(exercise.launch.get("layout", kernel.layout))
         kernel = kernel.but(multiples=exercise.multiples, task=task, asked_precision=None)
-    included = (KERNELS / name for name, _ in kernel.program.headers if name.endswith(".cu"))
-    result = Grade(exercise, is_borrowed=kernel.trusted or any(map(Path.is_file, included)))
+    result = Grade(exercise, is_borrowed=kernel.trusted or _borrows_multiply(kernel.program))
     try:
         if not kernel.trusted and _is_cheaper(kernel, exercise.dtype):
             raise InputError(f"In this exercise A and B are {exercise.dtype}, and C is float32.")
@@ -181,6 +182,18 @@ def assess(exercise: Exercise, kernel: Kernel) -> Grade:
         result.remarks.append(_biggest_overhead(counts, kernel.source))
     result.remarks += [BORROWED] * result.is_borrowed
     return result
+
+
+def _borrows_multiply(program: Program) -> bool:
+    """Whether it runs a whole multiply from a course file. Helpers like `ldmatrix` are fair."""
+    headers = dict(program.headers)
+    ours = {name for name in headers if name.endswith(".cu") and (KERNELS / name).is_file()}
+    own = [program.entry, program.text, *(headers[name] for name in headers.keys() - ours)]
+    used = words(" ".join(map(without_comments, own)))
+    return any(
+        each.function in used and {"C", "M", "K", "N"} <= set(each.parameter_names)
+        for each in declarations(Scan(headers[name]) for name in ours)
+    )
 
 
 def _is_cheaper(kernel: Kernel, dtype: str) -> bool:
