@@ -70,13 +70,21 @@ def test_the_courses_own_code_is_graded_but_earns_nothing(make, recorded):
     assert lk.grade("03_stage_tiles", solution()).mark == 100 and recorded == ["03_stage_tiles"]
 
 
-def test_a_wrapper_around_a_rungs_multiply_earns_nothing(terms):
-    source = """#include "06_warp_tiled.cu"
-    __global__ void mine(const float* A, const float* B, float* C, int M, int K, int N) {
-      multiply(A, B, C, M, K, N, 0, K);
-    }"""
+WRAPPER = """#include "06_warp_tiled.cu"
+__global__ void mine(const float* A, const float* B, float* C, int M, int K, int N) {
+  multiply(A, B, C, M, K, N, 0, K);
+}"""
+ONE_SLICE = {"name": "sgemm_split_k", "bind": {"partial": "C", "depth": "K"}}
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [(WRAPPER, {}), ('#include "support/split_k.cu"', ONE_SLICE)],
+    ids=["the reader's", "the course's"],
+)
+def test_a_wrapper_around_a_rungs_multiply_earns_nothing(terms, source, options):
     rung = lk.rung("warp_tiled")
-    result = lk.grade(terms(), lk.Kernel(source, rung.block, rung.tile, shared=rung.shared))
+    result = lk.grade(terms(), lk.Kernel(source, rung.block, rung.tile, rung.shared, **options))
     assert (result.right, result.mark) == (True, 0)
 
 

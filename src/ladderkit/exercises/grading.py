@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.program import Program
-from ..compiler.scan import Scan, declarations, without_comments, words
+from ..compiler.scan import Scan, declarations, expand, without_comments, words
 from ..display import Table, folded, message
 from ..errors import InputError, LadderError, SetupError, public, quote, spell_sizes
 from ..inspection.listing import show
@@ -189,10 +189,12 @@ def _borrows_multiply(program: Program) -> bool:
     headers = dict(program.headers)
     ours = {name for name in headers if name.endswith(".cu") and (KERNELS / name).is_file()}
     own = [program.entry, program.text, *(headers[name] for name in headers.keys() - ours)]
-    used = words(" ".join(map(without_comments, own)))
+    offered = declarations(Scan(headers[name]) for name in ours)
+    calls = {each.function: words(each.code) for each in offered if each.function}
+    used = expand(words(" ".join(map(without_comments, own))), calls)
     return any(
         each.function in used and {"C", "M", "K", "N"} <= set(each.parameter_names)
-        for each in declarations(Scan(headers[name]) for name in ours)
+        for each in offered
     )
 
 
