@@ -35,15 +35,7 @@ __device__ void produce(Ring<Tiles>& ring, const TensorMap& A, const TensorMap& 
   });
 }
 
-__device__ void store_sums(const float (&sums)[BN / 2], float* C, int M, int N, int top, int left) {
-#pragma unroll
-  for (int i = 0; i < BN / 2; i += 2) {
-    const int row = top + sum_row(i), col = left + sum_col(i);
-    if (row < M && col < N) *reinterpret_cast<float2*>(&C[row * N + col]) = {sums[i], sums[i + 1]};
-  }
-}
-
-__device__ void consume(Ring<Tiles>& ring, int consumer, float* C, int M, int K, int N) {
+__device__ void consume(Ring<Tiles>& ring, Outbox& outbox, int consumer, const TensorMap& C, int M, int K, int N) {
   unsigned step = 0;
   float sums[BN / 2];
   for_each_tile(M, N, [&](int top, int left) {
@@ -61,21 +53,23 @@ __device__ void consume(Ring<Tiles>& ring, int consumer, float* C, int M, int K,
     }
     wait_for_sums<0>(sums);
     ring.release(step - 1);
-    store_sums(sums, C, M, N, top + consumer * BOX, left);  // The producer is fetching ahead.
+    outbox.send(sums, C, top + consumer * BOX, left);  // The producer is fetching ahead.
   });
+  wait_for_stores<0>();
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTER_OF(CLUSTER)
-    sgemm_hopper(const __grid_constant__ TensorMap A, const __grid_constant__ TensorMap B, float* C,
+    sgemm_hopper(const __grid_constant__ TensorMap A, const __grid_constant__ TensorMap B, const __grid_constant__ TensorMap C,
                  int M, int K, int N) {
-  Ring<Tiles>& ring = Ring<Tiles>::create();
+  extern __shared__ Outbox outbox[];  // The ring lies behind it.
+  Ring<Tiles>& ring = Ring<Tiles>::create(outbox + 1);
   const int warpgroup = this_warpgroup();
   if (warpgroup == 0) {
     shrink_registers_to<40>();
     if (threadIdx.x == 0) produce(ring, A, B, M, K, N);
   } else {
     grow_registers_to<232>();
-    consume(ring, warpgroup - 1, C, M, K, N);
+    consume(ring, *outbox, warpgroup - 1, C, M, K, N);
   }
   sync_cluster();  // A block must outlive its neighbour's last arrival at its barriers.
 }

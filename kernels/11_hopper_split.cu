@@ -94,7 +94,8 @@ __device__ void store_sums(const float (&large)[BN / 2], const float (&small)[BN
 extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTER_OF(CLUSTER)
     sgemm_hopper_split(const __grid_constant__ Halves A, const __grid_constant__ Halves B, float* C,
                        int M, int K, int N, const unsigned* a_peaks, const unsigned* b_peaks) {
-  Ring<Tiles>& ring = Ring<Tiles>::create();
+  extern __shared__ Box memory[];
+  Ring<Tiles>& ring = Ring<Tiles>::create(memory);
   const int k_begin = slice_start(K, blockIdx.z), k_end = slice_start(K, blockIdx.z + 1);
   const int warpgroup = this_warpgroup();
   if (warpgroup == 0) {

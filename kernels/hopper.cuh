@@ -85,6 +85,26 @@ __device__ __forceinline__ void fetch_box_for_all(Box& box, const TensorMap& mat
       : "memory");
 }
 
+// The other way: store a box, without whatever lies past the edges. Its writers must first call
+// publish_to_engines, and meet the storing thread at a barrier.
+__device__ __forceinline__ void store_box(const TensorMap& matrix, int row, int col,
+                                          const void* box) {
+  PTX("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
+      "cp.async.bulk.commit_group;"
+      :: "l"(&matrix), "r"(col), "r"(row), "r"(shared_address(box)) : "memory");
+}
+
+// Wait until at most PENDING of this thread's newest stores are still reading their boxes.
+template <int PENDING> __device__ __forceinline__ void wait_for_stores() {
+  PTX("cp.async.bulk.wait_group.read %0;" :: "n"(PENDING) : "memory");
+}
+
+// TMA and wgmma reach shared memory by another path than a thread does. This "proxy fence" lets
+// them see what this thread has written there.
+__device__ __forceinline__ void publish_to_engines() {
+  PTX("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 // ---- Warpgroups: four warps that act as one. They can pass registers to each other.
 
 constexpr int WARPGROUP = 128;

@@ -19,9 +19,8 @@ struct Ring {
   Barrier full[STAGES];   // Opens when TMA has delivered all of a stage's bytes.
   Barrier empty[STAGES];  // Opens when every consumer of the cluster has finished with it.
 
-  __device__ static Ring& create() {
-    extern __shared__ Box memory[];
-    Ring& ring = *reinterpret_cast<Ring*>(memory);
+  __device__ static Ring& create(void* memory) {
+    Ring& ring = *static_cast<Ring*>(memory);
     if (threadIdx.x < STAGES) {
       ring.full[threadIdx.x].init(1);
       ring.empty[threadIdx.x].init(CONSUMERS * CLUSTER);
@@ -43,6 +42,32 @@ struct Ring {
   }
   __device__ void release(unsigned step) {
     if (threadIdx.x % WARPGROUP < CLUSTER) empty[step % STAGES].arrive_in(threadIdx.x % WARPGROUP);
+  }
+};
+
+// Sums leave by TMA too, so that a consumer need not wait for memory. Each warp has two parcels
+// of its 16 rows, and packs one while the other is being read.
+struct Outbox {
+  struct alignas(1024) Parcel {
+    float values[16][32];
+  } parcels[CONSUMERS * 4][2];
+
+  __device__ void send(const float (&sums)[BN / 2], const TensorMap& C, int top, int left) {
+    const int warp = threadIdx.x / 32 - 4, lane = threadIdx.x % 32;
+#pragma unroll
+    for (int n = 0; n < BN / 32; ++n) {
+      Parcel& parcel = parcels[warp][n % 2];
+      if (lane == 0) wait_for_stores<1>();
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < 16; i += 2) {
+        const int row = sum_row(i) % 16, col = sum_col(i) ^ (row % 8 * 4);  // TMA's swizzle
+        *(float2*)&parcel.values[row][col] = {sums[16 * n + i], sums[16 * n + i + 1]};
+      }
+      publish_to_engines();
+      __syncwarp();
+      if (lane == 0) store_box(C, top + warp % 4 * 16, left + 32 * n, &parcel);
+    }
   }
 };
 

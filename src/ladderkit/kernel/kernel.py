@@ -18,10 +18,12 @@ from ..device import Device
 from ..dims import Dims, by_name, ceil_div, check_dims, check_product
 from ..errors import CompileError, CompileLimit, InputError, SetupError, public
 from ..runtime import backend as backends
-from ..runtime.arrays import as_matrix, copy_into, dense, is_dense, overlap
-from ..runtime.backend import Backend
+from ..runtime.arrays import as_matrix, check_writable, copy_into
+from ..runtime.backend import Backend, Launcher
+from ..runtime.tensors import stream_for
 from ..tensor_map import TensorMap
 from .binding import MATRICES, SIZES, Binding, Parameter
+from .calling import call
 from .elements import decode, precision_of
 from .grids import grid_from, parse_formula
 from .mapped import as_pointers, as_tensor_maps, described, multiples_for
@@ -33,7 +35,7 @@ from .options import (
     input_type,
     launch_shape,
 )
-from .plan import Plan, Run
+from .plan import Outcome, Plan, Run
 from .problem import Problem
 from .product import Product
 from .task import Task
@@ -320,40 +322,37 @@ class Kernel:
         return compile_program(self.for_card(device).program, target(device)).resources
 
     def __call__(self, A: Any, B: Any, C: Any, M: int, K: int, N: int, stream: Any = None) -> Run:
-        """Write `A · B` into C. The arrays are `lk.xp` matrices or flat buffers."""
+        """Write `A · B` into C. Each is a matrix or a flat buffer, of `lk.xp` or of PyTorch."""
         return self.run_on(backends.current(), A, B, C, (M, K, N), stream)
 
     def run_on(
         self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims, stream: Any = None
     ) -> Run:
         """As a call, on the given backend."""
+        M, K, N = dims = check_dims(dims)
+        with backend.on(stream_for(stream, A, B, C)):
+            A = as_matrix(backend, "A", A, M, K)
+            B = as_matrix(backend, "B", B, K, N)
+            return self._run(backend, A, B, as_matrix(backend, "C", C, M, N), dims)
+
+    def _run(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> Run:
+        """Multiply the backend's own matrices, whose shapes are right, on the current stream."""
         if not isinstance(self.task, Product):
             raise InputError(
                 f"A call multiplies, and {self.name} has a task of its own. To run it on your own "
                 "arrays, use lk.RawKernel."
             )
-        M, K, N = dims = check_dims(dims)
-        A = as_matrix(backend, "A", A, M, K)
-        B = as_matrix(backend, "B", B, K, N)
-        C = as_matrix(backend, "C", C, M, N)
         if C.dtype.kind != "f" and self.precision != "integer":
             raise InputError(f"C must be a floating-point array, not {C.dtype}.")
-        with backend.on(stream):
-            if 0 in dims:
-                C[...] = 0
-                return Run(lambda: (self.name, None))
-            if backend.name == "sim":
-                check_product(dims)
-            if not self.is_plain:
-                return self._convert_and_start(backend, self.task.of(self.types, A, B), C)
-            dtype = self._input_dtype(A, B)
-            A, B = dense(backend, A, dtype), dense(backend, B, dtype)
-            direct = is_dense(backend, C, np.float32) and not (overlap(A, C) or overlap(B, C))
-            out = C if direct else backend.xp.zeros((M, N), np.float32)
-            run = self.for_card(backend.device)._multiply(backend, A, B, out, dims)
-            if not direct:
-                copy_into(C, out)
-            return run
+        check_writable(C)
+        if 0 in dims:
+            C[...] = 0
+            return Run(lambda: (self.name, None))
+        if backend.name == "sim":
+            check_product(dims)
+        if not self.is_plain:
+            return self._convert_and_start(backend, self.task.of(self.types, A, B), C)
+        return call(self, backend, A, B, C, dims)
 
     def _convert_and_start(self, backend: Backend, problem: Problem, C: Any) -> Run:
         if problem.numbers["beta"]:  # D = A · B + C, where a call wants the product alone.
@@ -385,12 +384,15 @@ class Kernel:
     def _input_dtype(self, A: Any, B: Any) -> Any:
         return self.takes
 
-    def _multiply(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> Run:
+    def _launch_all(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> Outcome:
+        return self.for_card(backend.device)._multiply(backend, A, B, C, dims)
+
+    def _multiply(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> Outcome:
         """Multiply dense, aligned, non-empty matrices. Rungs of several launches override this."""
         self._launch(backend, A, B, C, dims)
-        return Run(lambda: (self.name, None))
+        return Outcome(self.name)
 
-    def _launch(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims, *extra: Any) -> None:
+    def _launch(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims, *extra: Any) -> None:
         """Launch the program, in slabs of rows where one grid cannot cover M."""
         M, K, N = dims
         self.check_shape(dims)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ..compiler import Program
 
@@ -18,6 +18,26 @@ class Plan(Generic[Runner]):
     program: Program  #: That code.
     grid: tuple[int, ...]  #: The blocks that are launched.
     fallback: str | None = None  #: None, or why another kernel stands in.
+
+
+def both(reason: str | None, further: str | None) -> str | None:
+    return "; ".join(filter(None, (reason, further))) or None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the host knows of a call's `Run`. The GPU may yet object, by setting any of `flags`."""
+
+    ran: str
+    fallback: str | None = None
+    flags: Any = None
+    objection: Callable[[Any], tuple[str, str]] | None = None  # Who then ran, and why
+
+    def given(self, flags: Any) -> tuple[str, str | None]:
+        if not (self.objection and flags.any()):
+            return self.ran, self.fallback
+        ran, reason = self.objection(flags)
+        return ran, both(self.fallback, reason)
 
 
 class Run:

@@ -17,8 +17,9 @@ from ..compiler import Program
 from ..device import Device
 from ..dims import Dims
 from ..errors import InputError
-from ..kernel import Kernel, Plan, Run
-from ..runtime.backend import Backend
+from ..kernel import Kernel, Plan
+from ..kernel.plan import Outcome
+from ..runtime.backend import Launcher
 from .base import Rung, support
 from .fp32 import WarpTiled
 from .table import FP32_RUNG, RUNGS
@@ -119,7 +120,7 @@ class Auto(Rung):
         sliced = support("split_k.cu", "sgemm_split_k")
         return [sliced, *(kernel.program for kernel in splits), *splits[0].helpers()]
 
-    def _multiply(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> Run:
+    def _multiply(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> Outcome:
         return choose(dims, backend.device)._multiply(backend, A, B, C, dims)
 
 

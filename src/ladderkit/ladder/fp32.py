@@ -1,6 +1,9 @@
 """Launching the plain FP32 rungs, whole or with K cut into slices."""
 
+import contextlib
 import copy
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,8 +12,9 @@ from ..compiler import Program
 from ..device import Device
 from ..dims import Dims, ceil_div
 from ..errors import InputError, LaunchError
-from ..kernel import MAX_GRID_ROWS, Kernel, Plan, Run
-from ..runtime.backend import Backend
+from ..kernel import MAX_GRID_ROWS, Kernel, Plan
+from ..kernel.plan import Outcome
+from ..runtime.backend import Launcher
 from .base import Rung, ints, support
 
 MAX_SLICES = 1024
@@ -54,7 +58,7 @@ class WarpTiled(Rung):
     def _plan(self, dims: Dims, device: Device) -> Plan[Kernel]:
         return Plan(self, self.helpers()[0] if self.slices > 1 else self.program, self.grid(dims))
 
-    def _multiply(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> Run:
+    def _multiply(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> Outcome:
         if self.slices == 1:
             return super()._multiply(backend, A, B, C, dims)
         plan = self._plan(dims, backend.device)
@@ -63,11 +67,38 @@ class WarpTiled(Rung):
             raise LaunchError(
                 f"Slicing K is for a small C, of at most {MAX_GRID_ROWS:,} tiles down."
             )
-        partial = backend.xp.empty((grid[2], *C.shape), np.float32)
-        args = (A, B, partial, *ints(*dims, self._depth(dims[1])))
-        backend.launch(plan.program, grid, self.block, args, self.shared)
-        sum_slices(backend, partial, C)
-        return Run(lambda: (self.name, None))
+        with in_slices(backend, C, grid[2]) as partial:
+            args = (A, B, partial, *ints(*dims, self._depth(dims[1])))
+            backend.launch(plan.program, grid, self.block, args, self.shared)
+        return Outcome(self.name)
+
+
+class SelfSlicing(Rung):
+    """A rung whose grid counts tiles along x, and is as many slices deep as fill the card."""
+
+    blocks_per_sm = 2
+    shortest_slice = 128
+
+    def helpers(self) -> list[Program]:
+        return [summing_program()]
+
+    def _launch_grid(self, dims: Dims, device: Device) -> tuple[int, ...]:
+        tiles = math.prod(self.grid(dims))
+        slices = min(self.blocks_per_sm * device.sms // tiles, dims[1] // self.shortest_slice)
+        return tiles, 1, max(1, slices)
+
+    def _plan(self, dims: Dims, device: Device) -> Plan[Kernel]:
+        return Plan(self, self.program, self._launch_grid(dims, device))
+
+    def _launch(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims, *extra: Any) -> None:
+        grid = self._launch_grid(dims, backend.device)
+        with in_slices(backend, C, grid[2]) as out:
+            args = (A, B, out, *ints(*dims), *extra)
+            backend.launch(self.program, grid, self.block, args, self.shared)
+
+
+class Matvec(SelfSlicing):
+    pass
 
 
 def gated_program() -> Program:
@@ -75,7 +106,7 @@ def gated_program() -> Program:
 
 
 def launch_if(
-    rung: Rung, backend: Backend, objection: Any, A: Any, B: Any, C: Any, dims: Dims
+    rung: Rung, backend: Launcher, objection: Any, A: Any, B: Any, C: Any, dims: Dims
 ) -> None:
     """Launch `warp_tiled` behind a gate: it multiplies only if `objection[0]` is set by then."""
     gated = copy.copy(rung)
@@ -87,7 +118,16 @@ def summing_program() -> Program:
     return support("sum_slices.cu", "sum_slices")
 
 
-def sum_slices(backend: Backend, partial: Any, C: Any) -> None:
+@contextlib.contextmanager
+def in_slices(backend: Launcher, C: Any, slices: int) -> Iterator[Any]:
+    """Where a launch that cuts K into `slices` writes. Afterwards, their sum is in C."""
+    partial = backend.xp.empty((slices, *C.shape), np.float32) if slices > 1 else C
+    yield partial
+    if slices > 1:
+        sum_slices(backend, partial, C)
+
+
+def sum_slices(backend: Launcher, partial: Any, C: Any) -> None:
     """C = the sum of `partial` over its first axis."""
     slices = len(partial)
     block = (32, 8) if slices > 16 else (256, 1)

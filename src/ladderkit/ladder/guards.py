@@ -7,11 +7,11 @@ import numpy as np
 
 from ..compiler import Program
 from ..dims import Dims, ceil_div
-from ..runtime.backend import Backend
+from ..runtime.backend import Launcher
 from .base import ints, support
 
 # By the values of kernels/support/objections.cuh.
-OBJECTIONS = (
+OBJECTIONS: tuple[Any, ...] = (
     None,
     "the values within a row of A or a column of B span too wide a range for two halves",
     "a whole row or column is below 6.1e-05, so its values would vanish in FP16",
@@ -31,7 +31,7 @@ def split_programs() -> list[Program]:
     return [*(support("split_inputs.cu", entry) for entry in entries), support("audit.cu", "audit")]
 
 
-def to_halves(backend: Backend, A: Any, B: Any) -> tuple[Any, Any, Any]:
+def to_halves(backend: Launcher, A: Any, B: Any) -> tuple[Any, Any, Any]:
     """A and B as float16, and the guard's objection. Their widths must be multiples of 4."""
     xp = backend.xp
     convert, judge = half_programs()
@@ -69,7 +69,7 @@ def _pitch(width: int) -> int:
     return ceil_div(width, step) * step
 
 
-def split_inputs(backend: Backend, A: Any, B: Any) -> tuple[SplitMatrix, SplitMatrix, Any]:
+def split_inputs(backend: Launcher, A: Any, B: Any) -> tuple[SplitMatrix, SplitMatrix, Any]:
     """A and B as halves, and a blank verdict for `audit`: its objection and its count of doubts."""
     xp = backend.xp
     (M, K), N = A.shape, B.shape[1]
@@ -94,7 +94,7 @@ def split_inputs(backend: Backend, A: Any, B: Any) -> tuple[SplitMatrix, SplitMa
 
 
 def audit(
-    backend: Backend,
+    backend: Launcher,
     A: Any,
     B: Any,
     C: Any,

@@ -9,12 +9,12 @@ from ..kernel import Kernel
 from .auto import AUTO, Auto
 from .base import Row, Rung
 from .fp32 import WarpTiled
-from .table import LADDER, RUNGS
+from .table import RUNGS
 
 
 def row_named(name: str) -> Row:
     if not isinstance(name, str) or name not in (*RUNGS, "auto"):
-        raise InputError(f"There is no rung {name!r}. The rungs are {', '.join(LADDER)} and auto.")
+        raise InputError(f"There is no rung {name!r}. The rungs are {', '.join(RUNGS)} and auto.")
     return RUNGS.get(name, AUTO)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from . import lanes
 from .base import Needs, Row, Rung
-from .fp32 import WarpTiled
-from .tensor_cores import Hopper, HopperSplit, Mma, Split, Wmma
+from .fp32 import Matvec, WarpTiled
+from .tensor_cores import Hopper, HopperSplit, Mma, Split, Tf32Split, Wmma
 
 _SQUARE = (4, 8, 12, 16, 20, 24, 28, 32, 64)
 _BLOCK = (32, 64, 128, 256)
@@ -14,6 +14,7 @@ _TENSOR = {
     "BM": _BLOCK[1:], "BN": _BLOCK[1:], "BK": (16, 32, 64),
     "WM": (16, 32, 64), "WN": (16, 32, 64), "STAGES": (2, 3, 4),
 }  # fmt: skip
+_OUTBOX = 8 * 2 * 2048  # Two parcels for each of hopper's consumer warps
 # (BM, BN, BK, TM, TN). A patch grows with its block, or there would be too many threads.
 _GROWING_PATCHES = (
     (32, 32, 32, 1, 1), (32, 32, 16, 2, 2), (64, 64, 16, 2, 2), (64, 64, 16, 4, 4),
@@ -96,7 +97,7 @@ _MMA = Row(
 )  # fmt: skip
 _HOPPER = Row(
     "10_hopper.cu", Hopper, 384, lambda BN: (128, BN),
-    lambda BN, STAGES: _ring(2 + BN // 64, STAGES),
+    lambda BN, STAGES: _ring(2 + BN // 64, STAGES) + _OUTBOX,
     stand_in=_WARP_TILED, needs=_hopper_or(_WMMA),
     stops={"BN": (128, 256), "STAGES": (2, 3, 4), "CLUSTER": (1, 2)},
 )  # fmt: skip
@@ -104,11 +105,21 @@ _HOPPER_SPLIT = Row(
     "11_hopper_split.cu", HopperSplit, 384, 128, lambda STAGES: _ring(8, STAGES),
     stand_in=_WARP_TILED, needs=_hopper_or(_SPLIT), stops={"STAGES": (2, 3), "CLUSTER": (1, 2)},
 )  # fmt: skip
-_ROWS = (
+_TF32_SPLIT = Row(
+    "12_tf32_split.cu", Tf32Split, lambda BM, BN, WM: _warp_per_tile(BM, BN, WM, 32), _block_tile,
+    lambda BM, BN, STAGES: STAGES * 4 * 32 * (BM + BN),
+    stand_in=_WARP_TILED, needs=Needs("sm_80", lambda device: device.has_tf32, _WARP_TILED),
+    stops={"BM": _BLOCK[:3], "BN": _BLOCK[:3], "WM": (16, 32, 64), "STAGES": (2, 3, 4)},
+)  # fmt: skip
+_MATVEC = Row(
+    "13_matvec.cu", Matvec, lambda THREADS: THREADS, _block_tile,
+    stops={"BM": (1, 2, 4, 8), "BN": (1, 4, 8, 32, 128), "THREADS": (128, 256, 512), "AHEAD": (1, 2, 4)},
+)  # fmt: skip
+_STEPS = (
     _NAIVE, _TILED, _REGISTER_TILED, _BANK_FREE, _DOUBLE_BUFFER, _WARP_TILED, _WMMA, _SPLIT,
     _MMA, _HOPPER, _HOPPER_SPLIT,
 )  # fmt: skip
 
-RUNGS = {row.name: row for row in _ROWS}
-LADDER = tuple(RUNGS)
+LADDER = tuple(row.name for row in _STEPS)
+RUNGS = {row.name: row for row in (*_STEPS, _TF32_SPLIT, _MATVEC)}  # The last two serve `auto`.
 FP32_RUNG = _WARP_TILED.name

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,30 +12,18 @@ from ..compiler import Program
 from ..device import H100, Device
 from ..dims import Dims, ceil_div
 from ..errors import InputError
-from ..kernel import Kernel, Plan, Run
-from ..runtime.backend import Backend
+from ..kernel import Kernel, Plan
+from ..kernel.plan import Outcome, both
+from ..runtime.backend import Launcher
 from ..tensor_map import TensorMap
 from . import guards
 from .base import Row, Rung, ints, unmet_need
-from .fp32 import gated_program, launch_if, sum_slices, summing_program
+from .fp32 import SelfSlicing, gated_program, in_slices, launch_if, summing_program
 from .guards import SplitMatrix
 
 BOX = TensorMap(64, 64, swizzle=128)  # hopper.cuh's Box
+PARCEL = TensorMap(16, 32, 128, "fp32")  # hopper_pipeline.cuh's Parcel
 SHORTEST_SLICE = 512  # Of K. Below this, adding up the slices costs more than they save.
-
-
-def _read_later(backend: Backend, array: Any) -> Callable[[], Any]:
-    """A function that waits for the work queued so far, on whatever stream, and reads `array`."""
-    if backend.name != "gpu":
-        return lambda: array
-    done = backend.xp.cuda.Event(disable_timing=True)
-    done.record()
-
-    def read() -> Any:
-        done.synchronize()
-        return backend.to_host(array)
-
-    return read
 
 
 class TensorCoreRung(Rung):
@@ -75,7 +63,7 @@ class TensorCoreRung(Rung):
             return Plan(self, self.program, self._launch_grid(dims, device))
         self._allow_fallback(self.takes, obstacle[0])
         plan = copy.copy(obstacle[1].default).resolve(dims, device)
-        return replace(plan, fallback=_both(obstacle[0], plan.fallback))
+        return replace(plan, fallback=both(obstacle[0], plan.fallback))
 
     def _launch_grid(self, dims: Dims, device: Device) -> tuple[int, ...]:
         return self.grid(dims)
@@ -87,32 +75,26 @@ class TensorCoreRung(Rung):
                 "entry has no fallback; pass float32 to get one."
             )
 
-    def _multiply(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> Run:
-        if obstacle := self._obstacle(backend.device, dims):
-            reason, other = obstacle
-            self._allow_fallback(A.dtype, reason)
-            run = other.default.for_card(backend.device)._multiply(backend, A, B, C, dims)
-            return Run(lambda: (run.ran, _both(reason, run.fallback)))
+    def _multiply(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> Outcome:
+        if not (obstacle := self._obstacle(backend.device, dims)):
+            return self._multiply_itself(backend, A, B, C, dims)
+        reason, other = obstacle
+        self._allow_fallback(A.dtype, reason)
+        outcome = other.default._launch_all(backend, A, B, C, dims)
+        return replace(outcome, fallback=both(reason, outcome.fallback))
 
-        objection = self._guarded_product(backend, A, B, C, dims)
+    def _multiply_itself(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> Outcome:
+        objection, other = self._guarded_product(backend, A, B, C, dims), self._stand_in
         if objection is None:
-            return Run(lambda: (self.name, None))
-        launch_if(self._stand_in.default, backend, objection, A, B, C, dims)
-        read = _read_later(backend, objection)
+            return Outcome(self.name)
+        launch_if(other.default, backend, objection, A, B, C, dims)
+        return Outcome(
+            self.name, None, objection[:1], lambda x: (other.name, guards.OBJECTIONS[x[0]])
+        )
 
-        def outcome() -> tuple[str, str | None]:
-            reason = guards.OBJECTIONS[read()[0]]
-            return self._stand_in.name if reason else self.name, reason
-
-        return Run(outcome)
-
-    def _guarded_product(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> Any:
+    def _guarded_product(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> Any:
         """Convert and multiply. Gives the array for the guard's objection, if it has a guard."""
         raise NotImplementedError
-
-
-def _both(reason: str, further: str | None) -> str:
-    return f"{reason}; {further}" if further else reason
 
 
 class Wmma(TensorCoreRung):
@@ -136,12 +118,12 @@ class Wmma(TensorCoreRung):
     def _input_dtype(self, A: Any, B: Any) -> Any:
         return np.float16 if A.dtype == B.dtype == np.float16 else self.takes
 
-    def _guarded_product(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> Any:
+    def _guarded_product(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> Any:
         a, b, objection = (A, B, None) if A.dtype == np.float16 else guards.to_halves(backend, A, B)
         self._product(backend, a, b, C, dims)
         return objection
 
-    def _product(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> None:
+    def _product(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> None:
         self._launch(backend, A, B, C, dims)
 
 
@@ -161,14 +143,11 @@ class Split(TensorCoreRung):
     def helpers(self) -> list[Program]:
         return [*guards.split_programs(), summing_program(), gated_program()]
 
-    def _guarded_product(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> Any:
+    def _guarded_product(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> Any:
         a, b, verdict = guards.split_inputs(backend, A, B)
         grid = self._launch_grid(dims, backend.device)
-        slices = grid[2]
-        out = backend.xp.empty((slices, *C.shape), np.float32) if slices > 1 else C
-        self._product(backend, a, b, out, dims, grid)
-        if slices > 1:
-            sum_slices(backend, out, C)
+        with in_slices(backend, C, grid[2]) as out:
+            self._product(backend, a, b, out, dims, grid)
         guards.audit(backend, A, B, C, dims, a, b, verdict)
         return verdict
 
@@ -184,7 +163,7 @@ class Split(TensorCoreRung):
 
     def _product(
         self,
-        backend: Backend,
+        backend: Launcher,
         a: SplitMatrix,
         b: SplitMatrix,
         C: Any,
@@ -195,14 +174,33 @@ class Split(TensorCoreRung):
         backend.launch(self.program, grid, self.block, args, self.shared)
 
 
+class Tf32Split(TensorCoreRung, SelfSlicing):
+    """Its guard is in its kernel: a block whose sums are not finite does them again in FP32."""
+
+    _launch_grid = SelfSlicing._launch_grid
+
+    def _multiply_itself(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> Outcome:
+        fell_back = backend.xp.empty(math.prod(self._launch_grid(dims, backend.device)), np.int32)
+        self._launch(backend, A, B, C, dims, fell_back)
+
+        def objection(flags: Any) -> tuple[str, str]:
+            return self.name, (
+                f"{flags.sum():,} of its {flags.size:,} blocks used plain FP32, for they met NaN, "
+                "infinity, or a value or a sum above 5e+30"
+            )
+
+        return Outcome(self.name, None, fell_back, objection)
+
+
 class Hopper(Wmma):
     multiples = (1, 8, 8)
 
     def _launch_grid(self, dims: Dims, device: Device) -> tuple[int, ...]:
         return (_resident_blocks(self, device, dims),)
 
-    def _product(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> None:
-        args = (backend.tensor_maps(BOX, A), backend.tensor_maps(BOX, B), C, *ints(*dims))
+    def _product(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> None:
+        maps = (backend.tensor_maps(BOX, A), backend.tensor_maps(BOX, B))
+        args = (*maps, backend.tensor_maps(PARCEL, C), *ints(*dims))
         grid = self._launch_grid(dims, backend.device)
         backend.launch(self.program, grid, self.block, args, self.shared)
 
@@ -216,7 +214,7 @@ class HopperSplit(Split):
 
     def _product(
         self,
-        backend: Backend,
+        backend: Launcher,
         a: SplitMatrix,
         b: SplitMatrix,
         C: Any,

@@ -5,11 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler import Program
+from ..compiler.source import load_program
+from ..dims import ceil_div
 from ..errors import InputError
+from ..paths import KERNELS
 from . import backend as backends
+from . import tensors
 from .backend import Backend
 
 ALIGNMENT = 32  # The strictest that any rung needs: WMMA's.
+_INTERFACE = "__cuda_array_interface__"
 
 
 def _refuse_masked(name: str, array: Any) -> None:
@@ -20,10 +26,17 @@ def _refuse_masked(name: str, array: Any) -> None:
         )
 
 
+def _is_on_a_gpu(value: Any) -> bool:
+    # The type first: for a CuPy array, reading the attribute builds a dict.
+    return hasattr(type(value), _INTERFACE) or hasattr(value, _INTERFACE)
+
+
 def real_array(name: str, value: Any) -> Any:
     """A NumPy or CuPy array of real numbers, from anything that can be one."""
     _refuse_masked(name, value)
-    if not hasattr(value, "__cuda_array_interface__"):
+    if tensors.is_tensor(value):
+        value = tensors.view(name, value)
+    elif not _is_on_a_gpu(value):
         try:
             value = np.asarray(value)
         except ValueError as error:
@@ -37,6 +50,11 @@ def real_array(name: str, value: Any) -> Any:
 
 def as_matrix(backend: Backend, name: str, array: Any, rows: int, cols: int) -> Any:
     """A rows × cols view of `array`, which is a matrix or a flat buffer."""
+    if tensors.is_tensor(array):
+        array = tensors.view(name, array, written=name == "C")
+        if not isinstance(array, backend.xp.ndarray):
+            place, cure = ("CPU", "cuda") if backend.name == "gpu" else ("GPU", "cpu")
+            raise InputError(f"{name} is a tensor on the {place}. Pass {name}.{cure}().")
     if not isinstance(array, backend.xp.ndarray):
         raise InputError(
             f"{name} must be a {backend.xp.__name__} array (use lk.xp.asarray, or lk.sgemm), "
@@ -59,6 +77,13 @@ def as_matrix(backend: Backend, name: str, array: Any, rows: int, cols: int) -> 
     raise InputError(f"{name} has shape {array.shape}, but M, K, N say ({rows}, {cols}).")
 
 
+def check_writable(matrix: Any) -> None:
+    if isinstance(matrix, np.ndarray) and not matrix.flags.writeable:
+        raise InputError("The array for the result is read-only.")
+    if 0 in matrix.strides and matrix.size and matrix.shape[matrix.strides.index(0)] > 1:
+        raise InputError("The array for the result is broadcast: its elements share their memory.")
+
+
 def is_dense(backend: Backend, matrix: Any, dtype: Any) -> bool:
     """Whether a kernel can take the matrix's pointer as it is."""
     return bool(
@@ -73,8 +98,23 @@ def dense(backend: Backend, matrix: Any, dtype: Any) -> Any:
     if is_dense(backend, matrix, dtype):
         return matrix
     converted = backend.xp.empty(matrix.shape, dtype)
-    copy_into(converted, matrix)
+    if matrix.dtype == np.float32 and is_dense(backend, matrix.T, dtype):
+        _transpose(backend, matrix.T, converted)
+    else:
+        copy_into(converted, matrix)
     return converted
+
+
+@functools.cache
+def _transposing_program() -> Program:
+    return load_program(KERNELS / "support" / "transpose.cu", "transpose", {})
+
+
+def _transpose(backend: Backend, source: Any, target: Any) -> None:
+    """CuPy's own copy would read one sector for each float."""
+    rows, cols = source.shape
+    grid, args = (ceil_div(rows, 64) * ceil_div(cols, 64),), (np.int32(rows), np.int32(cols))
+    backend.launch(_transposing_program(), grid, (32, 8), (source, target, *args))
 
 
 def copy_into(target: Any, source: Any) -> None:
@@ -104,7 +144,4 @@ def overlap(first: Any, second: Any) -> bool:
     """Whether two dense arrays share memory."""
     if isinstance(first, np.ndarray):
         return bool(np.may_share_memory(first, second))
-    return bool(
-        first.data.ptr < second.data.ptr + second.nbytes
-        and second.data.ptr < first.data.ptr + first.nbytes
-    )
+    return bool(-first.nbytes < first.data.ptr - second.data.ptr < second.nbytes)

@@ -22,11 +22,10 @@ SIMULATOR_NOTICE = (
 )
 
 
-class Backend(Protocol):
-    """Somewhere to keep arrays and launch programs."""
+class Launcher(Protocol):
+    """What a rung's launches need: a backend, or a script for one."""
 
-    name: str  # "gpu" or "sim"
-    xp: Any  # cupy or numpy
+    xp: Any  # Its `empty` and `zeros` give the workspace.
 
     @property
     def device(self) -> Device:
@@ -43,6 +42,12 @@ class Backend(Protocol):
 
     def tensor_maps(self, form: TensorMap, *matrices: Any) -> Any:
         """TMA's descriptions of dense matrices, as one argument that is passed by value."""
+
+
+class Backend(Launcher, Protocol):
+    """Somewhere to keep arrays and launch programs. Its `xp` is cupy or numpy."""
+
+    name: str  # "gpu" or "sim"
 
     def address(self, array: Any) -> int:
         """A number whose alignment is that of the pointer which a kernel would get."""

@@ -6,9 +6,9 @@ import functools
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,6 +62,12 @@ def in_ascii(path: str) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=256)
+def encode_maps(form: TensorMap, *matrices: tuple[int, ...]) -> Any:
+    """One argument that describes matrices to TMA, given each one's address, rows and columns."""
+    encoded = b"".join(_encode_map(form, *each) for each in matrices)
+    return np.frombuffer(encoded, np.dtype((np.void, len(encoded))))
+
+
 def _encode_map(form: TensorMap, address: int, rows: int, cols: int) -> bytes:
     from cuda.bindings import driver
 
@@ -83,6 +89,15 @@ def _encode_map(form: TensorMap, address: int, rows: int, cols: int) -> bytes:
     if status != driver.CUresult.CUDA_SUCCESS:
         raise LaunchError(f"TMA cannot describe a {rows} × {cols} matrix: {status.name}.")
     return ctypes.string_at(description.getPtr(), 128)
+
+
+class _ForeignStream(NamedTuple):
+    """CUDA's stream protocol, which PyTorch's own streams have only lately."""
+
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
 
 
 class Gpu:
@@ -136,19 +151,28 @@ class Gpu:
         args: tuple[Any, ...],
         shared: int = 0,
     ) -> None:
+        self.launcher(program, grid, block, shared)(args)
+
+    def launcher(
+        self, program: Program, grid: tuple[int, ...], block: tuple[int, ...], shared: int
+    ) -> Callable[[tuple[Any, ...]], None]:
+        """The same launch, loaded and waiting for its arguments."""
         kernel = self.load(program, self.xp.cuda.runtime.getDevice(), shared)
-        try:
-            kernel(grid, block, args, shared_mem=shared)
-        except self.xp.cuda.driver.CUDADriverError as error:
-            raise LaunchError(
-                f"The GPU refused {program.entry} with blocks of {block} threads: {error}. At "
-                f"{kernel.num_regs} registers a thread, its limit is "
-                f"{kernel.max_threads_per_block} threads a block."
-            ) from error
+
+        def launch(args: tuple[Any, ...]) -> None:
+            try:
+                kernel(grid, block, args, shared_mem=shared)
+            except self.xp.cuda.driver.CUDADriverError as error:
+                raise LaunchError(
+                    f"The GPU refused {program.entry} with blocks of {block} threads: {error}. At "
+                    f"{kernel.num_regs} registers a thread, its limit is "
+                    f"{kernel.max_threads_per_block} threads a block."
+                ) from error
+
+        return launch
 
     def tensor_maps(self, form: TensorMap, *matrices: Any) -> Any:
-        encoded = b"".join(_encode_map(form, each.data.ptr, *each.shape) for each in matrices)
-        return np.frombuffer(encoded, np.dtype((np.void, len(encoded))))
+        return encode_maps(form, *((each.data.ptr, *each.shape) for each in matrices))
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
@@ -159,8 +183,12 @@ class Gpu:
     @contextlib.contextmanager
     def on(self, stream: Any) -> Iterator[Any]:
         """Make `stream` current, and give the stream that work will go to."""
-        if stream is not None and not hasattr(stream, "launch_host_func"):
-            raise InputError(f"stream must be a cupy.cuda.Stream, not {type(stream).__name__}.")
+        if hasattr(stream, "cuda_stream"):
+            stream = self.xp.cuda.Stream.from_external(_ForeignStream(stream.cuda_stream))
+        elif stream is not None and not hasattr(stream, "launch_host_func"):
+            raise InputError(
+                f"stream must be a cupy.cuda.Stream, or PyTorch's, not {type(stream).__name__}."
+            )
         try:
             with stream or contextlib.nullcontext():
                 yield self.xp.cuda.get_current_stream()

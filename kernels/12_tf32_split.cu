@@ -1,0 +1,211 @@
+// TF32 split: FP32 accuracy from Tensor Cores, with no pass over the inputs. Each lane splits the
+// floats that it holds into two TF32 values, in its own registers. For any M, K and N, from sm_80.
+
+#include "async_copy.cuh"
+#include "slices.cuh"
+
+#ifndef BM
+#define BM 128  // Rows of C for one block
+#endif
+#ifndef BN
+#define BN 64  // Columns of C for one block
+#endif
+#ifndef WM
+#define WM 64  // Rows of C for one warp
+#endif
+#ifndef STAGES
+#define STAGES 3  // Sets of tiles in shared memory
+#endif
+
+constexpr int BK = 32, WN = 32;
+constexpr int THREADS = 32 * (BM / WM) * (BN / WN);
+static_assert(WM % 16 == 0, "WM must be a multiple of 16");
+static_assert(BM % WM == 0 && BN % WN == 0, "BM must be a multiple of WM, and BN of 32");
+static_assert(STAGES >= 2, "STAGES must be at least 2");
+
+struct alignas(16) Four {
+  float x[4];
+};
+
+// Swizzled for the way in which 8 lanes read it: two neighbouring rows of A, every 8th row of B.
+template <int HEIGHT, int WIDTH, bool IS_A>
+struct alignas(128) Tile {
+  float values[HEIGHT][WIDTH];
+
+  __device__ float* at(unsigned row, unsigned col) {
+    return &values[row][col ^ (IS_A ? row % 2 * 4 : row / 8 * 8)];
+  }
+  // `down` rows below (row, col), in a row that is swizzled alike.
+  __device__ Four four(unsigned row, unsigned col, int down = 0) {
+    return *(Four*)(at(row, col) + down * WIDTH);
+  }
+};
+
+struct Tiles {
+  Tile<BM, BK, true> a;
+  Tile<BK, BN, false> b;
+};
+
+// A lane's patch of the block's tile: every 8th row of its warp's, and 8 columns side by side.
+using Sums = float[WM / 8][8];
+__device__ unsigned group() { return threadIdx.x % 32 / 4; }
+__device__ unsigned member() { return threadIdx.x % 4; }
+__device__ unsigned warp_col() { return threadIdx.x / 32 % (BN / WN) * WN; }
+__device__ unsigned patch_row(int i) { return threadIdx.x / 32 / (BN / WN) * WM + 8 * i + group(); }
+__device__ unsigned patch_col(int j) { return warp_col() + 8 * member() + j; }
+
+// TF32 has 13 bits fewer than a float. Scaled up by as many, the faintest float loses nothing.
+constexpr float SCALE = 8192.0f;
+
+struct Split {
+  float hi, lo;
+};
+
+// Veltkamp's split: adding 8192 x to x rounds x to 11 bits, and taking it away again leaves those.
+__device__ Split split(float x) {
+  const float hi = fmaf(x, -8192.0f * SCALE, x * (8193.0f * SCALE));
+  return {hi, fmaf(x, SCALE, -hi)};
+}
+
+// c (16 x 8) += a (16 x 8) * b (8 x 8). A lane has two values of k: in two rows of a, and in b.
+__device__ void mma(float (&c)[4], const float (&a)[4], const float (&b)[2]) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
+        "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
+}
+
+// One of the three products, for 16 rows and the whole tile of K.
+template <bool A_LO, bool B_LO>
+__device__ void add_product(float (&c)[4][4], const Split (&a)[2][8], const Split (&b)[8][4]) {
+  auto of_a = [&](int row, int k) { return A_LO ? a[row][k].lo : a[row][k].hi; };
+  auto of_b = [&](int k, int j) { return B_LO ? b[k][j].lo : b[k][j].hi; };
+#pragma unroll
+  for (int k = 0; k < 8; k += 2)
+#pragma unroll
+    for (int j = 0; j < 4; ++j)
+      mma(c[j], {of_a(0, k), of_a(1, k), of_a(0, k + 1), of_a(1, k + 1)},
+          {of_b(k, j), of_b(k + 1, j)});
+}
+
+// A sum does not care which lane brings which k, nor an mma which columns it is given. So each
+// lane takes 8 neighbouring values of k and 4 neighbouring columns, and reads 16 bytes at a time.
+__device__ void multiply_tiles(Tiles& tiles, Sums& sums) {
+  Split a[2][8], b[8][4];
+#pragma unroll
+  for (int k = 0; k < 8; ++k) {
+    const Four four = tiles.b.four(8 * member(), warp_col() + 4 * group(), k);
+    for (int j = 0; j < 4; ++j) b[k][j] = split(four.x[j]);
+  }
+#pragma unroll
+  for (int i = 0; i < WM / 8; i += 2) {
+    for (int row = 0; row < 2; ++row)
+      for (int k = 0; k < 8; k += 4) {
+        const Four four = tiles.a.four(patch_row(0), 8 * member() + k, 8 * (i + row));
+        for (int e = 0; e < 4; ++e) a[row][k + e] = split(four.x[e]);
+      }
+    float fresh[4][4] = {};
+    add_product<true, false>(fresh, a, b);  // The corrections go first, while the sum is small
+    add_product<false, true>(fresh, a, b);  // and its truncation costs nothing.
+    add_product<false, false>(fresh, a, b);
+    for (int j = 0; j < 4; ++j)
+      for (int e = 0; e < 4; ++e) sums[i + e / 2][e % 2 * 4 + j] += fresh[j][e] / (SCALE * SCALE);
+  }
+}
+
+// The same in plain FP32, for values that the split cannot hold.
+__device__ void multiply_plainly(Tiles& tiles, Sums& sums) {
+  Sums fresh = {};
+#pragma unroll 1
+  for (int k = 0; k < BK; ++k) {
+    const Four b[2] = {tiles.b.four(k, patch_col(0)), tiles.b.four(k, patch_col(4))};
+    for (int i = 0; i < WM / 8; ++i)
+      for (int j = 0; j < 8; ++j) fresh[i][j] += *tiles.a.at(patch_row(i), k) * b[j / 4].x[j % 4];
+  }
+  for (int i = 0; i < WM / 8; ++i)
+    for (int j = 0; j < 8; ++j) sums[i][j] += fresh[i][j];
+}
+
+// Copy the tile at (top, left) of a rows x cols matrix, FLOATS at a time.
+template <int FLOATS, int HEIGHT, int WIDTH, bool IS_A>
+__device__ void load_tile(Tile<HEIGHT, WIDTH, IS_A>& tile, const float* matrix, int rows, int cols,
+                          int top, int left) {
+  constexpr int ACROSS = WIDTH / FLOATS, DOWN = THREADS / ACROSS;
+  static_assert(HEIGHT % DOWN == 0, "each tile must divide evenly among the threads");
+  const int y = threadIdx.x / ACROSS, x = threadIdx.x % ACROSS * FLOATS;
+  const float* first = matrix + size_t(top + y) * cols + left + x;
+#pragma unroll
+  for (int i = 0; i < HEIGHT; i += DOWN)
+    copy_async<4 * FLOATS>(tile.at(y + i, x), first + unsigned(i) * cols,
+                           top + y + i < rows && left + x < cols);
+}
+
+// The sums of the tile of C at (top, left), over this block's slice of K.
+template <int A_FLOATS, int B_FLOATS, bool PLAINLY = false>
+__device__ __forceinline__ void multiply(const float* A, const float* B, Sums& sums, int M, int K,
+                                         int N, int top, int left) {
+  extern __shared__ Tiles tiles[];
+  const int k_begin = slice_start<BK>(K, blockIdx.z), k_end = slice_start<BK>(K, blockIdx.z + 1);
+  auto start_loading = [&](int stage, int k0) {
+    if (k0 < k_end) {
+      load_tile<A_FLOATS>(tiles[stage].a, A, M, K, top, k0);
+      load_tile<B_FLOATS>(tiles[stage].b, B, K, N, k0, left);
+    }
+    commit_copies();
+  };
+
+  for (auto& row : sums)
+    for (float& sum : row) sum = 0.0f;
+  for (int stage = 0; stage < STAGES - 1; ++stage) start_loading(stage, k_begin + stage * BK);
+  for (int k0 = k_begin, stage = 0, spare = STAGES - 1; k0 < k_end; k0 += BK) {
+    wait_for_copies<STAGES - 2>();
+    __syncthreads();  // This step's tiles have landed, and the last step's have been read.
+    start_loading(spare, k0 + (STAGES - 1) * BK);
+    PLAINLY ? multiply_plainly(tiles[stage], sums) : multiply_tiles(tiles[stage], sums);
+    spare = stage;
+    stage = stage == STAGES - 1 ? 0 : stage + 1;
+  }
+}
+
+__device__ void store_sums(const Sums& sums, float* C, int M, int N, int top, int left) {
+#pragma unroll
+  for (int i = 0; i < WM / 8; ++i)
+#pragma unroll
+    for (int j = 0; j < 8; j += 4) {
+      const int row = top + patch_row(i), col = left + patch_col(j);
+      const float* four = &sums[i][j];
+      if (row >= M || col >= N) continue;
+      if (N % 4 == 0)
+        *(Four*)&C[row * N + col] = {{four[0], four[1], four[2], four[3]}};
+      else
+        for (int e = 0; e < 4; ++e)
+          if (col + e < N) C[row * N + col + e] = four[e];
+    }
+}
+
+// The grid's x counts tiles row by row. Each block says in `fell_back` whether it had to use FP32.
+extern "C" __global__ void __launch_bounds__(THREADS)
+    sgemm_tf32_split(const float* A, const float* B, float* C, int M, int K, int N,
+                     int* fell_back) {
+  __builtin_assume(threadIdx.x < THREADS);  // Lets the compiler fold the swizzle's arithmetic.
+  const int across = (N + BN - 1) / BN;
+  const int top = blockIdx.x / across * BM, left = blockIdx.x % across * BN;
+
+  Sums sums;
+  if (K % 4 == 0 && N % 4 == 0)  // Only then does every row start on a 16-byte boundary.
+    multiply<4, 4>(A, B, sums, M, K, N, top, left);
+  else if (K % 4 == 0)
+    multiply<4, 1>(A, B, sums, M, K, N, top, left);
+  else
+    multiply<1, 1>(A, B, sums, M, K, N, top, left);
+
+  // The guard. Whatever the split cannot hold leaves NaN or infinity in a sum, and 0 * that is NaN.
+  float zero = 0.0f;
+  for (auto& row : sums)
+    for (float sum : row) zero += 0.0f * sum;
+  const bool spoilt = __syncthreads_or(zero != 0.0f);
+  if (spoilt) multiply<1, 1, true>(A, B, sums, M, K, N, top, left);
+  if (threadIdx.x == 0) fell_back[blockIdx.z * gridDim.x + blockIdx.x] = spoilt;
+  store_sums(sums, C + size_t(blockIdx.z) * M * N, M, N, top, left);
+}

@@ -1,0 +1,107 @@
+// Matrix-vector: when C has only a few rows or columns, each value of the large matrix is used
+// only a few times, and staging it gains nothing. So read it once, straight into registers, with
+// many loads on their way. A block's threads share out K, and add up their sums at the end.
+
+#include "slices.cuh"
+
+#ifndef BM
+#define BM 1  // Rows of C for one block, and for each of its threads
+#endif
+#ifndef BN
+#define BN 32  // Columns of C for one block
+#endif
+#ifndef THREADS
+#define THREADS 512
+#endif
+#ifndef AHEAD
+#define AHEAD 2  // Steps whose loads start together
+#endif
+
+constexpr int TN = BN < 4 ? BN : 4;         // Columns of C for one thread
+constexpr int ACROSS = BN / TN;             // Threads side by side. The rest stand along K.
+constexpr int STEP = 4 * THREADS / ACROSS;  // Each takes 4 values of k at a time.
+static_assert(128 % BN == 0, "BN must be a power of two, up to 128");
+static_assert(THREADS % 32 == 0, "THREADS must be a multiple of 32");
+
+template <int COUNT>
+struct alignas(4 * COUNT) Floats {
+  float x[COUNT];
+};
+
+// COUNT neighbours in a row, or zeros outside it. WIDE says that one load can fetch them.
+template <int COUNT, bool WIDE>
+__device__ Floats<COUNT> load(const float* matrix, int pitch, int row, int rows, int col,
+                              int cols) {
+  const float* first = matrix + size_t(row) * pitch + col;
+  Floats<COUNT> values = {};
+  if (WIDE && row < rows && col < cols) values = *reinterpret_cast<const Floats<COUNT>*>(first);
+  for (int j = 0; j < COUNT; ++j)
+    if (!WIDE && row < rows && col + j < cols) values.x[j] = first[j];
+  return values;
+}
+
+template <bool WIDE_A, bool WIDE_B>
+__device__ void multiply(const float* A, const float* B, float (&sums)[BM][TN], int M, int K, int N,
+                         int top, int col) {
+  const int k_begin = slice_start<32>(K, blockIdx.z);
+  const int k_end = min(K, slice_start<32>(K, blockIdx.z + 1));
+#pragma unroll 1
+  for (int k0 = k_begin + threadIdx.x / ACROSS * 4; k0 < k_end; k0 += AHEAD * STEP) {
+    Floats<4> a[AHEAD][BM];
+    Floats<TN> b[AHEAD][4];
+#pragma unroll
+    for (int s = 0; s < AHEAD; ++s) {
+      const int k = k0 + s * STEP;
+      for (int i = 0; i < BM; ++i) a[s][i] = load<4, WIDE_A>(A, K, top + i, M, k, k_end);
+      for (int e = 0; e < 4; ++e) b[s][e] = load<TN, WIDE_B>(B, N, k + e, k_end, col, N);
+    }
+#pragma unroll
+    for (int s = 0; s < AHEAD; ++s)
+      for (int e = 0; e < 4; ++e)
+        for (int i = 0; i < BM; ++i)
+          for (int j = 0; j < TN; ++j) sums[i][j] += a[s][i].x[e] * b[s][e].x[j];
+  }
+}
+
+// Add up the threads' sums: within a warp by shuffles, which read another lane's register, and
+// then across the warps through shared memory.
+__device__ void store_sums(float (&sums)[BM][TN], float* C, int M, int N, int top, int left) {
+  __shared__ float of_warps[THREADS / 32][BM][BN];
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int i = 0; i < BM; ++i)
+#pragma unroll
+    for (int j = 0; j < TN; ++j) {
+      for (int distance = 16; distance >= ACROSS; distance /= 2)
+        sums[i][j] += __shfl_xor_sync(0xffffffff, sums[i][j], distance);
+      if (lane < ACROSS) of_warps[threadIdx.x / 32][i][lane * TN + j] = sums[i][j];
+    }
+  __syncthreads();
+
+  for (int element = threadIdx.x; element < BM * BN; element += THREADS) {
+    const int i = element / BN, j = element % BN;
+    float total = 0.0f;
+    for (auto& warp : of_warps) total += warp[i][j];
+    if (top + i < M && left + j < N) C[(top + i) * N + left + j] = total;
+  }
+}
+
+// The grid's x counts tiles row by row.
+extern "C" __global__ void __launch_bounds__(THREADS)
+    sgemm_matvec(const float* __restrict__ A, const float* __restrict__ B, float* C, int M, int K,
+                 int N) {
+  const int across = (N + BN - 1) / BN;
+  const int top = blockIdx.x / across * BM, left = blockIdx.x % across * BN;
+  const int col = left + threadIdx.x % ACROSS * TN;
+
+  float sums[BM][TN] = {};
+  if (K % 4 == 0 && N % TN == 0)
+    multiply<true, true>(A, B, sums, M, K, N, top, col);
+  else if (K % 4 == 0)
+    multiply<true, false>(A, B, sums, M, K, N, top, col);
+  else if (N % TN == 0)
+    multiply<false, true>(A, B, sums, M, K, N, top, col);
+  else
+    multiply<false, false>(A, B, sums, M, K, N, top, col);
+  store_sums(sums, C + size_t(blockIdx.z) * M * N, M, N, top, left);
+}
