@@ -197,6 +197,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     multiply<4, 4>(A, B, sums, M, K, N, top, left);
   else if (K % 4 == 0)
     multiply<4, 1>(A, B, sums, M, K, N, top, left);
+  else if (N % 4 == 0)
+    multiply<1, 4>(A, B, sums, M, K, N, top, left);
   else
     multiply<1, 1>(A, B, sums, M, K, N, top, left);
 

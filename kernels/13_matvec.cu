@@ -11,7 +11,7 @@
 #define BN 32  // Columns of C for one block
 #endif
 #ifndef THREADS
-#define THREADS 512
+#define THREADS 256
 #endif
 #ifndef AHEAD
 #define AHEAD 2  // Steps whose loads start together

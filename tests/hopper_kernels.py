@@ -43,7 +43,8 @@ def one_wgmma(*edits, swizzle=128, layout="rcr", dtype="fp16"):
 def the_rung(*edits):
     """The rung's own file, as a reader's kernel. One cluster takes all the tiles."""
     source, shared = edited(KERNELS / "10_hopper.cu", edits), lk.rung("hopper").shared
-    return lk.Kernel(source, 384, (128, 256), shared, grid=2, tensor_maps=BOXES)
+    maps = BOXES | {"C": lk.TensorMap(16, 32, 128, "fp32")}
+    return lk.Kernel(source, 384, (128, 256), shared, grid=2, tensor_maps=maps)
 
 
 def library_barrier():

@@ -11,9 +11,19 @@ lk.xp.cuda.set_allocator(None)  # The pool's slack would hide an access just pas
 lk.xp.cuda.set_pinned_memory_allocator(None)
 for name in sys.argv[1:]:
     kernel = lk.Kernel(name) if name.endswith(".cu") else lk.rung(name)
-    for dims in [(1, 1, 1), (17, 19, 23), (144, 336, 272), (131, 67, 261), (16, 1104, 16)]:
+    for dims in [
+        (1, 1, 1),
+        (17, 19, 23),
+        (144, 336, 272),
+        (131, 67, 261),
+        (16, 1104, 16),
+        (35, 8260, 3),
+        (3, 8261, 36),
+    ]:
         a, b = normal(dims)
         multiply(kernel, a, b)
+        if name == "auto":
+            multiply(kernel, a, np.asfortranarray(b))
         if "split" in name:  # The audit mends one element; then it gives up.
             a[-1, -1], b[:, -1], b[-1, -1] = 1e-14, 0, 1
             multiply(kernel, a, b)

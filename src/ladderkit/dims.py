@@ -34,10 +34,10 @@ def by_name(sizes: tuple[Any, ...]) -> dict[str, Any]:
 
 def check_dims(dims: Any, smallest: int = 0) -> Dims:
     """Give (M, K, N) as Python integers, or say why no kernel can take them."""
-    if isinstance(dims, Mapping) and dims.keys() == set("MKN"):
+    if type(dims) is not tuple and isinstance(dims, Mapping) and dims.keys() == set("MKN"):
         dims = [dims[name] for name in "MKN"]
     try:
-        M, K, N = (operator.index(size) for size in dims)
+        M, K, N = map(operator.index, dims)
     except (TypeError, ValueError):
         raise InputError(
             f"The shape must be three whole numbers (M, K, N), not {dims!r}."

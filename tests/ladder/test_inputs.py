@@ -5,8 +5,9 @@ import pytest
 from products import assert_right, host, multiply, normal
 
 import ladderkit as lk
+from ladderkit.sim import Simulator
 
-RUNGS = ["tiled", "warp_tiled", "wmma", "split", "mma", "auto"]
+RUNGS = ["tiled", "warp_tiled", "wmma", "split", "mma", "tf32_split", "matvec", "auto"]
 ONLY_ON_GPU = [name for name in lk.LADDER if name not in RUNGS]
 every_rung = pytest.mark.parametrize(
     "name", [*RUNGS, *(pytest.param(name, marks=pytest.mark.gpu) for name in ONLY_ON_GPU)]
@@ -46,6 +47,53 @@ def test_sgemm_converts(dtype):
     c = lk.sgemm(a, b)
     assert type(c) is np.ndarray and c.dtype == np.float32
     assert np.array_equal(c, a.astype(float) @ b.astype(float))
+
+
+@pytest.mark.parametrize("layout", [each for each in LAYOUTS if each != "flat"])
+@pytest.mark.parametrize("on_host", [False, True])
+def test_sgemm_writes_out_and_returns_it(layout, on_host):
+    a, b = (np.round(3 * m) for m in normal((5, 7, 9)))
+    out = LAYOUTS[layout](lk.xp.zeros((5, 9), np.float32))
+    out = host(out) if on_host else out
+    assert lk.sgemm(a, lk.xp.asarray(b), out=out) is out
+    assert np.array_equal(host(out), a @ b)
+
+
+@pytest.mark.parametrize(
+    ("out", "words"),
+    [
+        (np.zeros((3, 2)), r"shape \(2, 2\)"),
+        (np.zeros(4), r"shape \(2, 2\)"),
+        (np.zeros((2, 2), int), "must hold floats"),
+        ([[0, 0], [0, 0]], "not list"),
+        (np.broadcast_to(0.0, (2, 2)), "read-only"),
+        (np.lib.stride_tricks.as_strided(np.zeros(2), (2, 2), (0, 8)), "share their memory"),
+    ],
+)
+def test_sgemm_refuses_an_out_that_cannot_hold_the_product(out, words):
+    with pytest.raises(lk.LadderError, match=words):
+        lk.sgemm(np.ones((2, 3)), np.ones((3, 2)), out=out)
+    assert not np.any(out)
+
+
+@pytest.mark.parametrize("dims", [(1, 70, 131), (3, 70, 131), (131, 70, 3), (65, 130, 67)])
+@pytest.mark.parametrize("orders", ["CF", "FC", "FF"])
+def test_transposed_operands(dims, orders):
+    a, b = normal(dims)
+    A, B = (lk.xp.asarray(m, order=order) for m, order in zip((a, b), orders, strict=True))
+    c = lk.sgemm(A, B)
+    assert c.flags.c_contiguous
+    assert_right(c, a, b)
+
+
+def test_a_few_rows_times_transposed_weights_do_not_copy_the_weights():
+    class Watcher(Simulator):
+        def launch(self, program, grid, block, args, shared=0):
+            reads.append((program.entry, np.shares_memory(args[0], w)))
+
+    reads, x, w = [], np.ones((4, 64), np.float32), np.ones((96, 64), np.float32)
+    lk.rung("auto").run_on(Watcher(), x, w.T, np.empty((4, 96), np.float32), (4, 64, 96))
+    assert reads == [("transpose", False), ("sgemm_matvec", True)]
 
 
 def test_sgemm_takes_lists():
@@ -151,7 +199,7 @@ def test_a_failed_allocation_leaves_the_gpu_usable():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", [*lk.LADDER, "auto"])
+@pytest.mark.parametrize("name", [*RUNGS, *ONLY_ON_GPU])
 def test_two_streams_do_not_disturb_each_other(name):
     kernel, dims = lk.rung(name), (528, 1040, 1040)
     streams = [lk.xp.cuda.Stream(non_blocking=True) for _ in range(2)]

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from products import assert_right, host, multiply, normal, precision_of
 
 import ladderkit as lk
+from ladderkit.ladder.table import RUNGS
 from ladderkit.runtime import cublas
 from ladderkit.verification.accuracy import Reference
 
-EVERY = [*lk.LADDER, "auto"]
+EVERY = [*RUNGS, "auto"]
 SMALL_TILES = {
     "naive": {"BLOCK_SIZE": 7},
     "tiled": {"TILE_SIZE": 12},
@@ -23,6 +24,8 @@ SMALL_TILES = {
     "mma": {"BM": 32, "BN": 64, "BK": 32, "WM": 32, "WN": 16, "STAGES": 2, "BAND": 3},
     "hopper": {"BN": 128, "STAGES": 2, "CLUSTER": 1},
     "hopper_split": {"STAGES": 2, "CLUSTER": 1},
+    "tf32_split": {"BM": 48, "BN": 32, "WM": 48, "STAGES": 2},
+    "matvec": {"BM": 4, "BN": 2, "THREADS": 64, "AHEAD": 1},
 }
 
 
@@ -41,7 +44,7 @@ def test_awkward_shapes(name, dims):
     check(lk.rung(name), dims)
 
 
-@pytest.mark.parametrize("name", lk.LADDER)
+@pytest.mark.parametrize("name", RUNGS)
 def test_another_tile_one_past_each_edge(name):
     kernel = lk.rung(name, **SMALL_TILES[name])
     steps = kernel.multiples
@@ -55,6 +58,14 @@ def test_one_stage_is_still_right():
 @pytest.mark.parametrize(("slices", "K"), [(2, 33), (5, 40), (40, 700)])
 def test_split_k(slices, K):
     check(lk.rung("warp_tiled", **SMALL_TILES["warp_tiled"]).split_k(slices), (33, K, 20))
+
+
+@pytest.mark.parametrize(("name", "long"), [("tf32_split", 400), ("matvec", 8500)])
+@pytest.mark.parametrize(("odd_k", "odd_n"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_rows_of_any_alignment_in_slices(name, long, odd_k, odd_n):
+    kernel, dims = lk.rung(name), (3, long + odd_k, 12 + odd_n)
+    assert kernel.resolve(dims, lk.H100).grid[2] > 1
+    check(kernel, dims)
 
 
 def test_split_slices_a_long_k():

@@ -131,25 +131,75 @@ def test_the_split_keeps_fp32_accuracy(name, kind):
     assert assert_right(c, a, b).frobenius < 2.5e-7
 
 
+TOO_LARGE_FOR_TF32 = ("large", "opposite")
+
+
+@pytest.mark.parametrize("kind", ORDINARY)
+def test_the_tf32_split_keeps_fp32_accuracy(kind):
+    a, b = data(kind, (19, 150, 21))
+    c, run = multiply(own_code("tf32_split"), a, b)
+    assert bool(run.fallback) == (kind in TOO_LARGE_FOR_TF32)
+    assert assert_right(c, a, b).frobenius < 2.5e-7
+
+
+@pytest.mark.parametrize(
+    ("a_scale", "b_scale"),
+    [(2.0**-137, 1e30), (1e29, 2.0**-149), (1e-36, 1), (1e-19, 1e-19), (1e-22, 1e-22)],
+)
+@pytest.mark.parametrize("K", [1, 70])
+def test_the_tf32_split_loses_nothing_of_tiny_values(a_scale, b_scale, K):
+    a, b = normal((20, K, 24))
+    a, b = (a * np.float64(a_scale)).astype("f4"), (b * np.float64(b_scale)).astype("f4")
+    c, run = multiply(own_code("tf32_split"), a, b)
+    plain = Reference(a, b).error(lk.sgemm(a, b, "warp_tiled")).frobenius
+    assert run.fallback is None and assert_right(c, a, b).frobenius <= max(1.1 * plain, 2.5e-7)
+
+
+@pytest.mark.parametrize("value", [np.finfo(np.float32).max, -1e31, np.inf, np.nan])
+def test_only_the_blocks_that_meet_a_huge_value_use_fp32_and_they_say_so(value):
+    kernel = own_code("tf32_split").with_params(BM=16, BN=32, WM=16)
+    a, b = normal((48, 40, 32))
+    a[20, 39], b = value, b / 8
+    b[39, 5] = 0
+    c, run = multiply(kernel, a, b)
+    assert "1 of its 3 blocks used plain FP32" in run.fallback
+    with np.errstate(invalid="ignore"):
+        expected = (a[:, :, None].astype(float) * b).sum(axis=1)
+    np.testing.assert_allclose(host(c), expected, rtol=1e-6, atol=1e-6)
+
+
+def test_a_gaussian_kernel_matrix_stays_on_the_tensor_cores():
+    g = np.exp(-((np.subtract.outer(*[np.arange(64)] * 2) / 3) ** 2)).astype(np.float32)
+    assert "too wide a range" in multiply(own_code("split"), g, g)[1].fallback
+    c, run = multiply(own_code("tf32_split"), g, g)
+    assert run.fallback is None and assert_right(c, g, g).frobenius < 2.5e-7
+
+
+def test_the_tf32_split_falls_back_on_a_t4():
+    run = run_simulated("tf32_split", lk.card("T4"))
+    assert run.ran == "warp_tiled" and "needs sm_80" in run.fallback
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["split", "hopper_split"])
+@pytest.mark.parametrize("name", ["split", "hopper_split", "tf32_split"])
 @pytest.mark.parametrize("kind", ORDINARY)
 def test_the_split_is_at_least_as_accurate_as_cublas(name, kind):
+    is_tf32 = name == "tf32_split"
     shapes = [(1500, 2048, 1111), (512, 16384, 512), (64, 16384, 64), (1, 16384, 300)]
     for dims in [*shapes, (700, 64, 700), (300, 128, 300), (256, 384, 640)]:
         A, B = map(lk.xp.asarray, data(kind, dims))
         c, run = multiply(own_code(name), A, B)
         theirs = lk.xp.empty_like(c)
         cublas.gemm(A, B, theirs)
-        limit = max(Reference(A, B).error(theirs).frobenius, 2.5e-7)
-        assert run.fallback is None, dims
+        limit = max(Reference(A, B).error(theirs).frobenius, 3.5e-7 if is_tf32 else 2.5e-7)
+        assert run.fallback is None or (is_tf32 and kind in TOO_LARGE_FOR_TF32), dims
         error = assert_right(c, A, B)
         # In one row with scaled columns, the norm is a single element's, and either side may win
         # by luck (the book says so). The bound above is all that holds there.
         assert error.frobenius <= limit or (kind, dims[0]) == ("rows and columns", 1), dims
 
 
-@pytest.mark.parametrize("name", SPLIT_RUNGS)
+@pytest.mark.parametrize("name", [*SPLIT_RUNGS, "tf32_split"])
 @pytest.mark.parametrize("reach", [1, 3, 4, 5, 8, 15])
 def test_a_wide_range_within_rows_is_never_silently_worse(name, reach):
     a, b = normal((20, 70, 24))
@@ -157,7 +207,9 @@ def test_a_wide_range_within_rows_is_never_silently_worse(name, reach):
     a, b = a * scales, b / scales[:, None]
     c, run = multiply(own_code(name), a, b)
     assert assert_right(c, a, b).frobenius < 2.5e-7
-    if reach >= 8:
+    if name == "tf32_split":
+        assert run.fallback is None
+    elif reach >= 8:
         assert run.ran == "warp_tiled" and "too wide a range" in run.fallback
         assert np.array_equal(host(c), lk.sgemm(a, b, "warp_tiled"))
 
@@ -181,7 +233,9 @@ def test_values_that_are_not_finite(name, value):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["wmma", "split", "mma", "hopper", "hopper_split", "auto"])
+@pytest.mark.parametrize(
+    "name", ["wmma", "split", "mma", "hopper", "hopper_split", "tf32_split", "matvec", "auto"]
+)
 def test_a_call_neither_waits_nor_grows(name):
     kernel, dims, xp = lk.rung(name), (2048, 2048, 2048), lk.xp
     A, B = map(xp.asarray, normal(dims))

@@ -1,5 +1,7 @@
 """A prepared launch does what the rung's own launches do, and keeps little."""
 
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +12,7 @@ import ladderkit as lk
 from ladderkit.kernel import calling
 from ladderkit.runtime import prepared
 from ladderkit.sim import Simulator
+from ladderkit.sim.code import load_code
 
 
 class Addressed:
@@ -17,12 +20,12 @@ class Addressed:
 
     def __init__(self, monkeypatch):
         self.simulator, self.memory, self.allocations = Simulator(device=lk.H100), [], 0
-        self.device = self.simulator.device
+        self.device, self.described = self.simulator.device, []
         stream = SimpleNamespace(ptr=0, synchronize=lambda: None)
-        runtime = SimpleNamespace(memsetAsync=lambda at, to, size, _: self.at(at)[:size].fill(to))
+        runtime = SimpleNamespace(memsetAsync=self.memset, getDevice=int, setDevice=int)
         cuda = SimpleNamespace(alloc=self.alloc, get_current_stream=lambda: stream, runtime=runtime)
         self.xp = SimpleNamespace(cuda=cuda, ndarray=self.ndarray)
-        monkeypatch.setattr(prepared, "encode_maps", self.maps)
+        monkeypatch.setattr(prepared, "encode_map", self.describe)
 
     def place(self, array):
         self.memory.append(array.reshape(-1).view(np.uint8))
@@ -30,6 +33,9 @@ class Addressed:
 
     def at(self, address):
         return self.memory[(address >> 32) - 1][address % 2**32 :]
+
+    def memset(self, address, value, size, stream):
+        self.at(address)[:size] = value
 
     def alloc(self, size):
         self.allocations += 1
@@ -41,17 +47,28 @@ class Addressed:
     def ndarray(self, shape, dtype, address):
         return SimpleNamespace(get=lambda: self.array(address, shape, dtype))
 
-    def maps(self, form, *matrices):
-        dtype = f"f{form.item_size}"
-        arrays = (self.array(address, shape, dtype) for address, *shape in matrices)
-        return self.simulator.tensor_maps(form, *arrays)
+    def describe(self, form, address, *shape):
+        self.described.append((form, self.array(address, shape, f"f{form.item_size}")))
+        return bytes([len(self.described) - 1] * 128)
 
-    def launcher(self, program, grid, block, shared):
-        def launch(args):
-            args = tuple(self.at(each) if type(each) is int else each for each in args)
+    def unpack(self, address, size):
+        data = ctypes.string_at(int(address), size)
+        if size >= 128:
+            forms, arrays = zip(*(self.described[n] for n in data[::128]), strict=True)
+            return self.simulator.tensor_maps(forms[0], *arrays)
+        number = np.frombuffer(data, f"i{size}")[0]
+        return self.at(int(number)) if number >= 2**32 else number
+
+    def starter(self, program, grid, block, shared):
+        code = load_code(program)
+        sizes = [code.variables[each].size for each in code.params]
+
+        def start(stream, table):
+            addresses = np.frombuffer(ctypes.string_at(table, 8 * len(sizes)), np.uint64)
+            args = tuple(map(self.unpack, addresses, sizes))
             self.simulator.launch(program, grid, block, args, shared)
 
-        return launch
+        return start
 
 
 class Pointer(int):
@@ -68,10 +85,11 @@ def test_it_gives_what_the_launches_themselves_give(monkeypatch, name, spoilt):
     run = kernel.run_on(gpu.simulator, a, b, expected, dims)
 
     launches, outcome = calling.prepare(kernel, gpu, dims, a.dtype, ())
+    launches.run(*map(gpu.place, (0 * b, 0 * b, c.copy())))  # It must not remember these.
     read = launches.run(*map(gpu.place, (a, b, c)))
     assert np.array_equal(c, expected)
     assert outcome.given(read()) == (run.ran, run.fallback)
-    assert gpu.allocations <= 2
+    assert gpu.allocations <= 2 * 2
 
 
 def test_a_slice_of_rows_starts_where_an_arrays_would():
@@ -99,3 +117,24 @@ def test_each_run_keeps_its_own_outcome(name):
     (c, first), (_, second), (_, third) = (multiply(kernel, x, b) for x in (a, a * np.inf, a))
     assert [bool(run.fallback) for run in (first, second, third)] == [False, True, False]
     assert_right(c, a, b)
+
+
+@pytest.mark.gpu
+def test_threads_may_share_a_kernel_and_a_shape():
+    def work(scale):
+        with lk.xp.cuda.Stream(non_blocking=True):
+            A = lk.xp.full((300, 300), scale, np.float32)
+            products = [lk.sgemm(A, A, "hopper_split") for _ in range(50)]
+            return all((each == 300 * scale**2).all() for each in products)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(1, 9)))
+
+
+@pytest.mark.gpu
+def test_a_call_may_be_a_threads_first_use_of_the_gpu():
+    kernel, (A, B, C) = lk.rung("tiled"), lk.random_operands((8, 8, 8))
+    kernel(B, A, C, 8, 8, 8)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(kernel, A, B, C, 8, 8, 8).result()
+    assert_right(C, A, B)

@@ -13,6 +13,7 @@ from products import host, multiply, normal
 
 import ladderkit as lk
 from ladderkit.device import SIMULATED
+from ladderkit.ladder.table import RUNGS
 from ladderkit.sim import Simulator
 
 pytestmark = pytest.mark.gpu
@@ -37,7 +38,7 @@ def assert_agree(kernel, dims, device=SIMULATED):
     assert not (abs(simulated - real) > lk.Reference(a, b).bound(kernel.precision)).any()
 
 
-@pytest.mark.parametrize("name", [name for name in lk.LADDER if "hopper" not in name])
+@pytest.mark.parametrize("name", [name for name in RUNGS if "hopper" not in name])
 def test_a_rung_gives_the_same_on_both(name):
     for dims in [(48, 80, 144), (33, 37, 131)]:
         assert_agree(lk.rung(name), dims)
@@ -89,7 +90,9 @@ def sanitize(tool, *arguments):
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 @pytest.mark.parametrize(
-    "names", [lk.LADDER[:6], lk.LADDER[6:8], ["mma"], lk.LADDER[9:], ["auto"]], ids="+".join
+    "names",
+    [lk.LADDER[:6], lk.LADDER[6:8], ["mma"], lk.LADDER[9:], ["tf32_split", "matvec"], ["auto"]],
+    ids="+".join,
 )
 def test_the_sanitizer_finds_nothing(tool, names):
     done = sanitize(tool, *names)

@@ -176,7 +176,7 @@ FAULTS = {
     "the sums before the wait": (
         lambda: the_rung(("wait_for_sums<0>", "wait_for_sums<1>")),
         "race",
-        "&C[row * N + col]",
+        "outbox.send",
         "reads a sum that a wgmma may still be making",
     ),
     "a wait with no commit": (
@@ -339,7 +339,8 @@ def test_trace_counts_boxes_and_shares_a_multicast():
     M, K, N = dims = (256, 128, 256)
     alone, paired = (lk.trace(lk.rung("hopper", CLUSTER=n), dims) for n in (1, 2))
     assert alone.tensor_fmas == paired.tensor_fmas == M * K * N
-    assert (alone.tma_boxes, paired.tma_boxes) == (2 * 2 * (2 + 4), 2 * 2 * (2 + 2))
+    parcels = 256 * 256 // (16 * 32)
+    assert (alone.tma_boxes - parcels, paired.tma_boxes - parcels) == (4 * (2 + 4), 4 * (2 + 2))
     assert paired.global_load_sectors == 2 * (M * K + K * N) // 32  # Each half once
     assert lk.trace("hopper_split", (128, 64, 128)).tensor_fmas == 3 * 256 * 64 * 128
 

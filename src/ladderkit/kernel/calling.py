@@ -7,8 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..dims import Dims
-from ..runtime.arrays import copy_into, dense, is_dense, overlap
+from ..runtime.arrays import ALIGNMENT, copy_into, dense, is_dense, overlap
 from ..runtime.backend import Backend, Launcher
+from ..runtime.gpu import Gpu
 from ..runtime.prepared import Prepared, Script
 from .plan import Outcome, Run
 
@@ -30,14 +31,15 @@ class Multiplier(Hashable, Protocol):
 def call(kernel: Multiplier, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> Run:
     """C = A · B, for non-empty matrices of any strides and real type."""
     dtype = kernel._input_dtype(A, B)
-    A, B = dense(backend, A, dtype), dense(backend, B, dtype)
-    direct = is_dense(backend, C, _FLOAT) and not (overlap(A, C) or overlap(B, C))
+    direct = isinstance(backend, Gpu) and _are_ready(A, B, C, dtype)
+    if not direct:
+        A, B = dense(backend, A, dtype), dense(backend, B, dtype)
+        direct = is_dense(backend, C, _FLOAT) and not (overlap(A, C) or overlap(B, C))
     out = C if direct else backend.xp.zeros(C.shape, _FLOAT)
-    if backend.name == "gpu":
+    if isinstance(backend, Gpu):
         # A reader may assign to a kernel's launch shape, so that is part of the key.
-        gpu: Any = backend
-        setting = (gpu.xp.cuda.runtime.getDevice(), kernel.block, kernel.tile, kernel.shared)
-        prepared, outcome = prepare(kernel, gpu, dims, A.dtype, setting)
+        setting = (backend.xp.cuda.runtime.getDevice(), kernel.block, kernel.tile, kernel.shared)
+        prepared, outcome = prepare(kernel, backend, dims, A.dtype, setting)
         read = prepared.run(A.data.ptr, B.data.ptr, out.data.ptr)
         run = Run(lambda: outcome.given(read()))
     else:
@@ -48,9 +50,23 @@ def call(kernel: Multiplier, backend: Backend, A: Any, B: Any, C: Any, dims: Dim
     return run
 
 
+def _are_ready(A: Any, B: Any, C: Any, dtype: np.dtype[Any]) -> bool:
+    """The usual case on a GPU, told in a third of the time: dense, aligned and apart."""
+    a, b, c = A.data.ptr, B.data.ptr, C.data.ptr
+    return bool(
+        A.dtype is B.dtype is dtype
+        and C.dtype is _FLOAT
+        and A.flags.c_contiguous
+        and B.flags.c_contiguous
+        and C.flags.c_contiguous
+        and not (a | b | c) % ALIGNMENT
+        and not (-A.nbytes < a - c < C.nbytes or -B.nbytes < b - c < C.nbytes)
+    )
+
+
 @functools.lru_cache(maxsize=MOST_PREPARED)
 def prepare(
-    kernel: Multiplier, gpu: Any, dims: Dims, dtype: np.dtype[Any], setting: tuple[Any, ...]
+    kernel: Multiplier, gpu: Gpu, dims: Dims, dtype: np.dtype[Any], setting: tuple[Any, ...]
 ) -> tuple[Prepared, Outcome]:
     (M, K, N), script = dims, Script(gpu.device)
     matrices = (

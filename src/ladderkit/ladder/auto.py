@@ -1,10 +1,12 @@
-"""`auto`: a rung with FP32 accuracy and a tile, chosen for the shape and card by three rules.
+"""`auto`: a kernel with FP32 accuracy and a tile, chosen for the shape and card by four rules.
 
-1. If there is enough arithmetic to repay splitting the inputs, use the Tensor Cores.
-2. Else take `warp_tiled`. If K is short and some tile covers C in one full wave, a block for each
-   SM, use that tile.
-3. Else use the largest tile that fits C and still fills the card, cutting K into slices where C
-   alone has too few tiles.
+1. If C has only a few rows or columns, take `matvec`.
+2. If there is enough arithmetic to repay a pass over the inputs, and the launches that go with
+   it, take the card's FP16 split.
+3. If the card's Tensor Cores are fast and there is work for them, take `tf32_split`.
+4. Else take `warp_tiled`, with the largest tile that fits C and still fills the card.
+
+Where C alone has too few tiles, each of them cuts K into slices.
 """
 
 import copy
@@ -15,19 +17,23 @@ from typing import Any
 
 from ..compiler import Program
 from ..device import Device
-from ..dims import Dims
+from ..dims import Dims, ceil_div
 from ..errors import InputError
-from ..kernel import Kernel, Plan
+from ..kernel import Kernel, Plan, Run
 from ..kernel.plan import Outcome
-from ..runtime.backend import Launcher
+from ..runtime.backend import Backend, Launcher
 from .base import Rung, support
-from .fp32 import WarpTiled
+from .fp32 import SelfSlicing, WarpTiled
 from .table import FP32_RUNG, RUNGS
 
-# Splitting takes several launches and a pass over A and B. It pays only when there is this much
+FEW = 8  # Rows or columns: the most whose sums one thread of `matvec` keeps.
+TINY_FMAS = 2**26  # Under this, a second launch costs more than reading the large matrix twice.
+SMALL_FMAS = 2**28  # Under this, starting up takes most of the time, and small tiles start soonest.
+
+# The FP16 split takes six launches and a pass over A and B. It pays only when there is this much
 # arithmetic, and when each split value is then used this often.
-SPLIT_MIN_FMAS = 2**29
-SPLIT_MIN_SIDE = 256  # Of C
+SPLIT_MIN_FMAS = 2**30 + 1
+SPLIT_MIN_SIDE = 129  # Of C
 SPLIT_MIN_DEPTH = 128
 
 TILES: dict[str, dict[str, int]] = {
@@ -45,8 +51,12 @@ MOST_SLICES = 64
 
 
 @functools.cache
+def _kernel(name: str, **params: int) -> Rung:
+    return RUNGS[name].default.with_params(**params)
+
+
 def _tiled(name: str) -> WarpTiled:
-    kernel = RUNGS[FP32_RUNG].default.with_params(**TILES[name])
+    kernel = _kernel(FP32_RUNG, **TILES[name])
     assert isinstance(kernel, WarpTiled)
     return kernel
 
@@ -55,21 +65,56 @@ def _tiled(name: str) -> WarpTiled:
 def choose(dims: Dims, device: Device) -> Rung:
     """The kernel for this shape on this card. The same arguments always give the same answer."""
     M, K, N = dims
-    repays = M * K * N >= SPLIT_MIN_FMAS and min(M, N) >= SPLIT_MIN_SIDE and K >= SPLIT_MIN_DEPTH
-    if repays and _has_fast_tensor_cores(device):
-        return RUNGS["hopper_split" if device.is_hopper else "split"].default.for_card(device)
+    fmas, side = M * K * N, min(M, N)
+    if side <= (2 * FEW if fmas < TINY_FMAS else FEW):
+        return _filled(_matvec(M, N, device), dims, device)
+    one_wave = _in_one_wave(dims, device)
+    if _has_fast_tensor_cores(device):
+        if fmas >= SPLIT_MIN_FMAS and side >= SPLIT_MIN_SIDE and K >= SPLIT_MIN_DEPTH:
+            return RUNGS["hopper_split" if device.is_hopper else "split"].default.for_card(device)
+        waits_for_memory = M <= 16 or K < 32
+        if not (waits_for_memory or (one_wave and fmas < 2 * SMALL_FMAS)):
+            return _filled(_tf32_split(M, N, fmas), dims, device)
+    return one_wave or _filling(dims, device)
 
-    fitting = [name for name in TILES if _fits(_tiled(name), dims)]
-    for name in fitting:
-        if K <= SHORT_K and FULL_WAVE * device.sms <= _blocks(_tiled(name), dims) <= device.sms:
-            return _tiled(name)
 
-    if "largest" in fitting and _blocks(_tiled("largest"), dims) >= 2 * device.sms:
-        return _tiled("largest")
-    if "middle" in fitting:
-        sliced = _sliced(_tiled("middle"), dims, device)
-        if _blocks(sliced, dims) >= 2 * device.sms:
-            return sliced
+def _matvec(M: int, N: int, device: Device) -> Rung:
+    few = min(FEW, 1 << (min(M, N) - 1).bit_length())
+    if N < M:
+        return _kernel("matvec", BM=FEW, BN=few, THREADS=128, AHEAD=1)
+    # Half lines of B, where whole ones would leave SMs without a block.
+    width = 32 if ceil_div(N, 32) >= device.sms else 16
+    return _kernel("matvec", BM=few, BN=width, THREADS=256, AHEAD=2 if few < FEW else 1)
+
+
+def _tf32_split(M: int, N: int, fmas: int) -> Rung:
+    if fmas < SMALL_FMAS // 2:
+        return _kernel("tf32_split", BM=32, BN=32, WM=16, STAGES=4)
+    if N <= 32:
+        return _kernel("tf32_split", BM=64, BN=32, WM=32, STAGES=4)
+    rows = min(64, 16 * ceil_div(M, 16))
+    return _kernel("tf32_split", BM=rows, BN=64, WM=rows)
+
+
+def _filled(kernel: Rung, dims: Dims, device: Device) -> Rung:
+    assert isinstance(kernel, SelfSlicing)
+    return kernel.split_k(kernel.slices_for(dims, device))
+
+
+def _in_one_wave(dims: Dims, device: Device) -> WarpTiled | None:
+    """If K is short, the largest tile that covers C with a block for nearly every SM."""
+    for kernel in map(_tiled, TILES):
+        fills = FULL_WAVE * device.sms <= _blocks(kernel, dims) <= device.sms
+        if dims[1] <= SHORT_K and _fits(kernel, dims) and fills:
+            return kernel
+    return None
+
+
+def _filling(dims: Dims, device: Device) -> WarpTiled:
+    M, _, N = dims
+    for kernel in (_tiled("largest"), _sliced(_tiled("middle"), dims, device)):
+        if _fits(kernel, dims) and _blocks(kernel, dims) >= 2 * device.sms:
+            return kernel
     # A thin C fits no square tile, and takes the one of its own shape.
     thin = "flat" if M <= 16 and N >= 128 else "tall" if N <= 32 and M >= 128 else "small"
     return _sliced(_tiled(thin), dims, device)
@@ -98,6 +143,10 @@ def _sliced(kernel: WarpTiled, dims: Dims, device: Device) -> WarpTiled:
     return kernel.split_k(max(1, min(wanted, dims[1] // SHORTEST_SLICE, MOST_SLICES)))
 
 
+def _copied(*matrices: Any) -> int:
+    return sum(each.size for each in matrices if not each.flags.c_contiguous)
+
+
 class Auto(Rung):
     """Not a step of the ladder: it hands each product to the rung that `choose` names."""
 
@@ -116,9 +165,17 @@ class Auto(Rung):
         return self
 
     def helpers(self) -> list[Program]:
-        splits = [RUNGS[name].default for name in ("split", "hopper_split")]
+        others = [RUNGS[name].default for name in ("split", "hopper_split", "tf32_split", "matvec")]
         sliced = support("split_k.cu", "sgemm_split_k")
-        return [sliced, *(kernel.program for kernel in splits), *splits[0].helpers()]
+        return [sliced, *(kernel.program for kernel in others), *others[0].helpers()]
+
+    def _run(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> Run:
+        """What is not row-major must be copied. Where Cᵀ = Bᵀ · Aᵀ copies less, compute that."""
+        if not (A.flags.c_contiguous and B.flags.c_contiguous):
+            turned = B.T, A.T, C.T
+            if _copied(*turned) < _copied(A, B, C):
+                return super()._run(backend, *turned, dims[::-1])
+        return super()._run(backend, A, B, C, dims)
 
     def _multiply(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> Outcome:
         return choose(dims, backend.device)._multiply(backend, A, B, C, dims)

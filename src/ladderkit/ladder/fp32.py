@@ -4,7 +4,7 @@ import contextlib
 import copy
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,14 +18,15 @@ from ..runtime.backend import Launcher
 from .base import Rung, ints, support
 
 MAX_SLICES = 1024
+AnySliced = TypeVar("AnySliced", bound="Sliced")
 
 
-class WarpTiled(Rung):
-    """The last FP32 rung, which can also share out K among blocks."""
+class Sliced(Rung):
+    """A rung that can also share out K among blocks."""
 
     slices = 1
 
-    def split_k(self, slices: int) -> "WarpTiled":
+    def split_k(self: AnySliced, slices: int) -> AnySliced:
         """The same kernel with K cut into `slices`, whose partial sums a second launch adds."""
         if not isinstance(slices, int | np.integer) or not 1 <= slices <= MAX_SLICES:
             raise InputError(f"slices must be from 1 to {MAX_SLICES}, not {slices!r}.")
@@ -40,6 +41,10 @@ class WarpTiled(Rung):
     @property
     def key(self) -> str:
         return f"{super().key} {self.slices}"
+
+
+class WarpTiled(Sliced):
+    """The last FP32 rung."""
 
     def helpers(self) -> list[Program]:
         if self.slices == 1:
@@ -73,19 +78,25 @@ class WarpTiled(Rung):
         return Outcome(self.name)
 
 
-class SelfSlicing(Rung):
-    """A rung whose grid counts tiles along x, and is as many slices deep as fill the card."""
+class SelfSlicing(Sliced):
+    """A rung whose launch counts tiles along x, and has as many slices as fill the card."""
 
+    slices = 0  # Until `split_k` names a number
     blocks_per_sm = 2
     shortest_slice = 128
 
     def helpers(self) -> list[Program]:
         return [summing_program()]
 
+    def slices_for(self, dims: Dims, device: Device) -> int:
+        wanted = self.blocks_per_sm * device.sms // math.prod(super().grid(dims))
+        return self.slices or max(1, min(wanted, dims[1] // self.shortest_slice, MAX_SLICES))
+
+    def grid(self, dims: Dims) -> tuple[int, ...]:
+        return (*super().grid(dims), *[self.slices] * (self.slices > 1))
+
     def _launch_grid(self, dims: Dims, device: Device) -> tuple[int, ...]:
-        tiles = math.prod(self.grid(dims))
-        slices = min(self.blocks_per_sm * device.sms // tiles, dims[1] // self.shortest_slice)
-        return tiles, 1, max(1, slices)
+        return math.prod(super().grid(dims)), 1, self.slices_for(dims, device)
 
     def _plan(self, dims: Dims, device: Device) -> Plan[Kernel]:
         return Plan(self, self.program, self._launch_grid(dims, device))
@@ -98,7 +109,8 @@ class SelfSlicing(Rung):
 
 
 class Matvec(SelfSlicing):
-    pass
+    blocks_per_sm = 8
+    shortest_slice = 4096
 
 
 def gated_program() -> Program:

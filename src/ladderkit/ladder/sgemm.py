@@ -1,16 +1,19 @@
 """`sgemm`: a product in one call, for those who want C rather than a lesson."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from ..dims import check_dims
+from ..dims import Dims, check_dims
 from ..errors import InputError
 from ..kernel import Kernel
 from ..runtime import backend as backends
 from ..runtime import tensors
 from ..runtime.arrays import check_writable, copy_into, real_array
 from .rungs import as_kernel, row_named
+
+_FLOAT = np.dtype(np.float32)
 
 
 def sgemm(
@@ -24,25 +27,35 @@ def sgemm(
     """
     kernel = row_named(rung).default if isinstance(rung, str) else as_kernel(rung)
     backend = backends.current()
+    xp = backend.xp
     with backend.on(tensors.stream_for(stream, a, b, out)):
-        a, b = real_array("a", a), real_array("b", b)
-        if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
-            raise InputError(
-                "The shapes do not match: a must be (M, K) and b (K, N), not "
-                f"{a.shape} and {b.shape}."
-            )
-        M, _, N = dims = check_dims((*a.shape, b.shape[1]))
-        xp, on_host = backend.xp, isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
-        if not on_host and backend.name != "gpu":
-            raise InputError("The simulator is in use, and it takes NumPy arrays, not GPU ones.")
-        target = None if out is None else _target(xp, out, (M, N))
-        c = target if isinstance(target, xp.ndarray) else xp.empty((M, N), np.float32)
-        kernel._run(backend, xp.asarray(a), xp.asarray(b), c, dims)
+        on_host = False
+        if type(a) is type(b) is xp.ndarray and a.dtype is b.dtype is _FLOAT:
+            dims = _dims_of(a.shape, b.shape)
+        else:
+            a, b = real_array("a", a), real_array("b", b)
+            dims = _dims_of(a.shape, b.shape)
+            on_host = isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
+            if not on_host and backend.name != "gpu":
+                raise InputError("The simulator is in use. It takes NumPy arrays, not GPU ones.")
+            a, b = xp.asarray(a), xp.asarray(b)
+        target = None if out is None else _target(xp, out, dims[::2])
+        c = target if isinstance(target, xp.ndarray) else xp.ndarray(dims[::2], _FLOAT)
+        kernel._run(backend, a, b, c, dims)
         if target is None:
             return backend.to_host(c) if on_host else c
         if target is not c:
             copy_into(target, backend.to_host(c))
         return out
+
+
+@functools.lru_cache(maxsize=1024)
+def _dims_of(a: tuple[int, ...], b: tuple[int, ...]) -> Dims:
+    if len(a) != 2 or len(b) != 2 or a[1] != b[0]:
+        raise InputError(
+            f"The shapes do not match: a must be (M, K) and b (K, N), not {a} and {b}."
+        )
+    return check_dims((*a, b[1]))
 
 
 def _target(xp: Any, out: Any, shape: tuple[int, int]) -> Any:

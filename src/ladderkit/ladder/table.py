@@ -113,7 +113,7 @@ _TF32_SPLIT = Row(
 )  # fmt: skip
 _MATVEC = Row(
     "13_matvec.cu", Matvec, lambda THREADS: THREADS, _block_tile,
-    stops={"BM": (1, 2, 4, 8), "BN": (1, 4, 8, 32, 128), "THREADS": (128, 256, 512), "AHEAD": (1, 2, 4)},
+    stops={"BM": (1, 2, 4, 8), "BN": (1, 4, 16, 32, 64), "THREADS": (128, 256, 512)},
 )  # fmt: skip
 _STEPS = (
     _NAIVE, _TILED, _REGISTER_TILED, _BANK_FREE, _DOUBLE_BUFFER, _WARP_TILED, _WMMA, _SPLIT,

@@ -15,7 +15,6 @@ from . import tensors
 from .backend import Backend
 
 ALIGNMENT = 32  # The strictest that any rung needs: WMMA's.
-_INTERFACE = "__cuda_array_interface__"
 
 
 def _refuse_masked(name: str, array: Any) -> None:
@@ -26,17 +25,12 @@ def _refuse_masked(name: str, array: Any) -> None:
         )
 
 
-def _is_on_a_gpu(value: Any) -> bool:
-    # The type first: for a CuPy array, reading the attribute builds a dict.
-    return hasattr(type(value), _INTERFACE) or hasattr(value, _INTERFACE)
-
-
 def real_array(name: str, value: Any) -> Any:
     """A NumPy or CuPy array of real numbers, from anything that can be one."""
     _refuse_masked(name, value)
     if tensors.is_tensor(value):
         value = tensors.view(name, value)
-    elif not _is_on_a_gpu(value):
+    elif not hasattr(value, "__cuda_array_interface__"):
         try:
             value = np.asarray(value)
         except ValueError as error:
@@ -50,7 +44,10 @@ def real_array(name: str, value: Any) -> Any:
 
 def as_matrix(backend: Backend, name: str, array: Any, rows: int, cols: int) -> Any:
     """A rows × cols view of `array`, which is a matrix or a flat buffer."""
-    if tensors.is_tensor(array):
+    if type(array) is backend.xp.ndarray:
+        if array.shape == (rows, cols) and array.dtype.kind == "f":
+            return array
+    elif tensors.is_tensor(array):
         array = tensors.view(name, array, written=name == "C")
         if not isinstance(array, backend.xp.ndarray):
             place, cure = ("CPU", "cuda") if backend.name == "gpu" else ("GPU", "cpu")

@@ -62,13 +62,7 @@ def in_ascii(path: str) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=256)
-def encode_maps(form: TensorMap, *matrices: tuple[int, ...]) -> Any:
-    """One argument that describes matrices to TMA, given each one's address, rows and columns."""
-    encoded = b"".join(_encode_map(form, *each) for each in matrices)
-    return np.frombuffer(encoded, np.dtype((np.void, len(encoded))))
-
-
-def _encode_map(form: TensorMap, address: int, rows: int, cols: int) -> bytes:
+def encode_map(form: TensorMap, address: int, rows: int, cols: int) -> bytes:
     from cuda.bindings import driver
 
     kind = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32"}[form.dtype]
@@ -98,6 +92,30 @@ class _ForeignStream(NamedTuple):
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
+
+
+class _OnStream:
+    """A class, since a generator would add a tenth to the time of a small product."""
+
+    def __init__(self, cuda: Any, stream: Any) -> None:
+        self._cuda, self._stream = cuda, stream
+
+    def __enter__(self) -> Any:
+        return self._stream.__enter__() if self._stream else self._cuda.get_current_stream()
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if self._stream:
+            self._stream.__exit__(kind, error, traceback)
+        if error and isinstance(error, self._cuda.memory.OutOfMemoryError):
+            raise LaunchError(f"The matrices do not fit in the GPU's memory: {error}") from error
+
+
+def _refusal(program: Program, block: Any, kernel: Any, error: Exception) -> LaunchError:
+    return LaunchError(
+        f"The GPU refused {program.entry} with blocks of {block} threads: {error}. At "
+        f"{kernel.num_regs} registers a thread, its limit is "
+        f"{kernel.max_threads_per_block} threads a block."
+    )
 
 
 class Gpu:
@@ -151,28 +169,34 @@ class Gpu:
         args: tuple[Any, ...],
         shared: int = 0,
     ) -> None:
-        self.launcher(program, grid, block, shared)(args)
-
-    def launcher(
-        self, program: Program, grid: tuple[int, ...], block: tuple[int, ...], shared: int
-    ) -> Callable[[tuple[Any, ...]], None]:
-        """The same launch, loaded and waiting for its arguments."""
         kernel = self.load(program, self.xp.cuda.runtime.getDevice(), shared)
+        try:
+            kernel(grid, block, args, shared_mem=shared)
+        except self.xp.cuda.driver.CUDADriverError as error:
+            raise _refusal(program, block, kernel, error) from error
 
-        def launch(args: tuple[Any, ...]) -> None:
+    def starter(
+        self, program: Program, grid: tuple[int, ...], block: tuple[int, ...], shared: int
+    ) -> Callable[[int, int], None]:
+        """The same launch, as a function of a stream and the address of its packed arguments.
+
+        Calling the RawKernel would pack them afresh, which takes longer than the launch.
+        """
+        kernel = self.load(program, self.xp.cuda.runtime.getDevice(), shared)
+        driver, shape = self.xp.cuda.driver, (*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3], shared)
+        launch = functools.partial(driver.launchKernel, kernel.kernel.ptr, *shape)
+
+        def start(stream: int, arguments: int) -> None:
             try:
-                kernel(grid, block, args, shared_mem=shared)
-            except self.xp.cuda.driver.CUDADriverError as error:
-                raise LaunchError(
-                    f"The GPU refused {program.entry} with blocks of {block} threads: {error}. At "
-                    f"{kernel.num_regs} registers a thread, its limit is "
-                    f"{kernel.max_threads_per_block} threads a block."
-                ) from error
+                launch(stream, arguments, 0)
+            except driver.CUDADriverError as error:
+                raise _refusal(program, block, kernel, error) from error
 
-        return launch
+        return start
 
     def tensor_maps(self, form: TensorMap, *matrices: Any) -> Any:
-        return encode_maps(form, *((each.data.ptr, *each.shape) for each in matrices))
+        encoded = b"".join(encode_map(form, each.data.ptr, *each.shape) for each in matrices)
+        return np.frombuffer(encoded, np.dtype((np.void, len(encoded))))
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
@@ -180,8 +204,7 @@ class Gpu:
     def to_host(self, array: Any) -> Any:
         return self.xp.asnumpy(array)
 
-    @contextlib.contextmanager
-    def on(self, stream: Any) -> Iterator[Any]:
+    def on(self, stream: Any) -> "_OnStream":
         """Make `stream` current, and give the stream that work will go to."""
         if hasattr(stream, "cuda_stream"):
             stream = self.xp.cuda.Stream.from_external(_ForeignStream(stream.cuda_stream))
@@ -189,8 +212,4 @@ class Gpu:
             raise InputError(
                 f"stream must be a cupy.cuda.Stream, or PyTorch's, not {type(stream).__name__}."
             )
-        try:
-            with stream or contextlib.nullcontext():
-                yield self.xp.cuda.get_current_stream()
-        except self.xp.cuda.memory.OutOfMemoryError as error:
-            raise LaunchError(f"The matrices do not fit in the GPU's memory: {error}") from error
+        return _OnStream(self.xp.cuda, stream)

@@ -3,6 +3,7 @@
 PyTorch is never imported here: whoever passes a tensor has imported it already.
 """
 
+import functools
 import sys
 from typing import Any
 
@@ -13,7 +14,12 @@ from . import backend as backends
 
 
 def is_tensor(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return _is_tensor_type(type(value))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=64)
+def _is_tensor_type(kind: type) -> bool:
+    return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def stream_for(stream: Any, *values: Any) -> Any:
