@@ -109,6 +109,7 @@ class Trace(Tabular, Counts):
     by_line: dict[int, Counts]
     source: str
     shared_bytes: int = 0  #: Of one block, static and dynamic.
+    blocks: int = 0  #: In the grid.
     _examples: dict[tuple[int, str, str], WarpAccess] = field(compare=False)
 
     def line_of(self, text: str) -> int:
@@ -217,6 +218,7 @@ def trace(kernel: Kernel | str, dims: Any = DEFAULT_DIMS) -> Trace:
         by_line={line: Counts(**counts) for line, counts in by_line.items()},
         source=plan.program.text,
         shared_bytes=load_code(plan.program).static_shared + plan.kernel.shared,
+        blocks=math.prod(plan.grid),
         _examples=counters.examples,
     )
 

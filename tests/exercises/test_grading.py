@@ -8,7 +8,7 @@ from strangers import edited
 
 import ladderkit as lk
 from ladderkit import exercises
-from ladderkit.cli.magic import kernel_from_cell
+from ladderkit.cli.magic import kernel_from_cell, parse_magic
 from ladderkit.exercises import Exercise
 from ladderkit.paths import BOOK
 
@@ -22,11 +22,14 @@ def code_cells(chapter):
 
 def starter(name):
     """The kernel of the %%kernel cell that the chapter hands to the grader."""
-    cells = code_cells(Exercise.named(name).chapter)
+    if mystery := re.fullmatch(r"09_mystery_(\d+)", name):
+        return lk.mystery(int(mystery[1]))
+    exercise = Exercise.named(name)
+    cells = code_cells(exercise.chapter)
     graded = next(i for i, cell in enumerate(cells) if f'grade("{name}"' in cell)
     cell = next(cell for cell in reversed(cells[:graded]) if cell.startswith("%%kernel"))
     line, _, body = cell.removeprefix("%%kernel").partition("\n")
-    return kernel_from_cell(line, body)[1]
+    return kernel_from_cell(line, body, 0, {parse_magic(line).task: exercise.own_task})[1]
 
 
 @every_exercise
@@ -35,14 +38,15 @@ def test_the_solution_passes(name):
     assert result.ok and result.mark == 100 and repr(result).startswith("Solved"), result
 
 
-@every_exercise
+@pytest.mark.parametrize("name", [n for n in exercises.names() if n != "15_blank_file"])
 def test_the_starter_fails_as_intended(name):
     result = lk.grade(name, starter(name))
     assert Exercise.named(name).starter_fails in result.failed, result
-    assert "Not solved yet" in result._repr_html_() and not result.is_borrowed
+    assert "Solved" not in result._repr_html_()
+    assert not result.is_borrowed
 
 
-@pytest.mark.parametrize("name", [n for n in exercises.names() if not n.startswith("02")])
+@pytest.mark.parametrize("name", [n for n in exercises.names() if Exercise.named(n).previous])
 def test_the_previous_rung_misses_the_budget(name):
     exercise = Exercise.named(name)
     counts = lk.trace(exercise.previous, exercise.dims)

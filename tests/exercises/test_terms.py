@@ -5,8 +5,10 @@ import json
 import pytest
 
 import ladderkit as lk
+from ladderkit.cli.marking import mark_one
 from ladderkit.errors import InputError
 from ladderkit.exercises import Exercise, grading
+from ladderkit.exercises.tasks import TASKS
 
 TERMS = {
     "launch": {"block": [16, 16], "tile": [16, 16]},
@@ -52,6 +54,46 @@ def test_a_right_kernel_gets_a_share_for_each_count_that_it_meets(terms):
     result = lk.grade(terms(marks={"right": 2, "budget": 8}, at_least={"barriers": 1}), naive)
     assert (result.right, result.ok, result.mark) == (True, False, 2)
     assert "It has 0 barriers; the budget is at least 1." in result.reason
+
+
+TIERS = [
+    {"name": "coalesced", "at_most": {"global_load_sectors": 45000}},
+    {"name": "tiled", "at_most": {"global_load_sectors": 5000}},
+    {"name": "spread", "at_least": {"blocks": 16}},
+]
+
+
+def test_tiers_are_climbed_in_order(terms):
+    path = terms(at_most=None, tiers=TIERS, marks={"right": 1, "budget": 3})
+    naive, tiled = lk.grade(path, solution("02_first_kernel")), lk.grade(path, solution())
+    assert (naive.tier, naive.ok, naive.mark, naive.counts.blocks) == ("coalesced", False, 2, 16)
+    assert "The next is tiled" in repr(naive) and "at most 5,000" in naive.reason
+    assert (tiled.tier, tiled.ok, tiled.mark) == ("spread", True, 4)
+    assert lk.grade(path, lk.Kernel(solution().source.replace("__syncthreads();", ""))).tier is None
+
+
+TWICE = """__global__ void twice(const float* x, float* y, int n) {
+  const int i = blockIdx.x * 32 + threadIdx.x;
+  if (i < n) y[i] += 2 * x[i];
+}"""
+
+
+def test_a_task_goes_on_a_file_and_on_a_cell(terms, tmp_path, monkeypatch):
+    task = lk.Task([{"n": 33}], lambda rng, n: {"x": rng.random(n)}, lambda x: {"y": 2 * x})
+    monkeypatch.setitem(TASKS, "twice", task)
+    launch = {"block": 32, "grid": "cdiv(n,32)", "zeroed": True}
+    exercise = Exercise.named(
+        terms(task="twice", launch=launch, dims={"n": 64}, at_most={"blocks": 2})
+    )
+    line = grading._launch_line(launch)
+    for text in (TWICE, f"%%kernel mine {line} --task theirs\n{TWICE}"):
+        (path := tmp_path / "ann.cu").write_text(text)
+        row = mark_one(exercise, "ann.cu", path)
+        assert (row.status, row.counts) == ("solved", {"blocks": 2}), row
+    lenient = lk.Task([{"n": 33}], task.inputs, lambda x: {"y": 3 * x})
+    tripled = lk.Kernel(TWICE.replace("2 *", "3 *"), **launch, task=lenient)
+    assert grading.assess(exercise, tripled).failed == ["wrong-result"]
+    assert "plain product" in grading.assess(exercise, lk.rung("naive")).reason
 
 
 def test_a_wrong_kernel_gets_nothing(terms):
@@ -128,6 +170,13 @@ def test_terms_as_notepad_saves_them(terms, encoding):
         ({"launch": {"blocks": 32, "tile": 32}}, 'Is "block" meant'),
         ({"marks": {"right": 5}}, 'both "right" and "budget"'),
         ({"hints": "Try."}, "list of strings"),
+        ({"task": "sort"}, '"task" must be one of'),
+        ({"tiers": [{"name": "a", "at_most": {"barriers": 1}}]}, "belongs inside a tier"),
+        ({"at_most": None, "tiers": []}, "one or more"),
+        ({"at_most": None, "tiers": [{"at_most": {"barriers": 1}}]}, '"name" of its own'),
+        ({"at_most": None, "tiers": [{"name": "a"}]}, 'no budget for "a"'),
+        ({"launch": TERMS["launch"] | {"zeroed": "no"}}, "true or false"),
+        ({"launch": TERMS["launch"] | {"tensor_maps": {"A": 64}}}, '"tensor_maps" must be'),
         ({"dtype": "float"}, '"float32" or "float16"'),
     ],
 )

@@ -76,7 +76,7 @@ def mark_one(exercise: Exercise, file: str, path: Path) -> Row:
         result = assess(exercise, submitted(path, exercise, notes))
     except LadderError as error:
         result = Grade(exercise, ["error"], remarks=[str(error)], error=error)
-    counted = [*exercise.at_most, *exercise.at_least] if result.counts else []
+    counted = exercise.counted if result.counts else []
     counts = {name: getattr(result.counts, name) for name in counted}
     message = " ".join(" ".join([*notes, result.reason]).split())
     if len(message) > _LONGEST_MESSAGE:
@@ -94,7 +94,7 @@ def _status(result: Grade) -> str:
 
 def write_csv(exercise: Exercise, rows: Iterable[Row], out: TextIO) -> Iterator[Row]:
     """Write each row as it comes, and pass it on."""
-    counts = list({**exercise.at_most, **exercise.at_least})
+    counts = exercise.counted
     if isinstance(out, io.TextIOWrapper):  # Windows would write a file in its own code page.
         out.reconfigure(encoding="utf-8", errors="backslashreplace")
     writer = csv.writer(out, lineterminator="\n")

@@ -26,10 +26,11 @@ class Cell(NamedTuple):
     def variable(self) -> str:
         return "".join(self.magic[2].split()[:1])
 
-    def kernel(self) -> Kernel:
-        line = re.sub(r"--task[ =]\s*\S+", "", self.magic[2])  # An exercise sets it aside.
-        body = self.magic.string[self.magic.end() :]
-        return kernel_from_cell(line, body, self.magic[1].count("\n"))[1]
+    def kernel(self, exercise: Exercise) -> Kernel:
+        line = re.sub(r"--task[ =]\s*\S+", "", self.magic[2])  # The exercise's takes its place.
+        line += " --task the-task" if exercise.task else ""
+        body, above = self.magic.string[self.magic.end() :], self.magic[1].count("\n")
+        return kernel_from_cell(line, body, above, {"the-task": exercise.own_task})[1]
 
     def is_launched_as(self, launch: dict[str, object]) -> bool:
         wanted = (launch["block"], launch.get("tile", 16), 0)
@@ -53,10 +54,10 @@ def submitted(path: Path, exercise: Exercise, notes: list[str]) -> Kernel:
             if others:
                 listed = ", ".join(f"{each.number} (`{each.variable}`)" for each in others)
                 notes.append(f"Several cells could be meant: also {listed}.")
-            return cell.kernel()
+            return cell.kernel(exercise)
     elif found := _MAGIC.match(text):  # A cell, saved as a file
-        return Cell(1, found).kernel()
-    kernel = Kernel(path, **exercise.launch)
+        return Cell(1, found).kernel(exercise)
+    kernel = exercise.launched(path)
     notes += kernel.notes
     return kernel
 

@@ -4,7 +4,9 @@ An exercise is two files in kernels/exercises/: its solution, NAME.cu, and its t
 A teacher's own is its terms alone.
 """
 
+import itertools
 import re
+import shlex
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
@@ -18,12 +20,13 @@ from ..display import Table, folded, message
 from ..errors import InputError, LadderError, SetupError, public, quote, spell_sizes
 from ..inspection.listing import show
 from ..kernel import Kernel, Product
+from ..kernel.mapped import multiples_for
 from ..ladder.rungs import as_kernel
 from ..paths import KERNELS
 from ..tracing import Counts, Trace, trace
 from ..verification import Verdict, verify
 from .progress import mark_solved
-from .terms import EXERCISES, Exercise
+from .terms import EXERCISES, RIGHT, Budget, Exercise
 
 BORROWED = "This is the course's own code, so it earns no marks and is not recorded as solved."
 OWN_TASK = "This exercise is the plain product, C = A · B, so the kernel's own task is set aside."
@@ -62,12 +65,27 @@ class Grade:
         return self.counts is not None
 
     @property
+    def tier(self) -> str | None:
+        """The highest tier reached with all below it. The lowest is "right"."""
+        return [RIGHT, *(each.name for each in self._climbed())][-1] if self.right else None
+
+    def _climbed(self) -> list[Budget]:
+        counts, tiers = self.counts, self.exercise.tiers
+        return list(itertools.takewhile(lambda x: counts and not x.missed(counts), tiers))
+
+    def _next(self) -> Budget:
+        """The lowest budget that it misses, or else the top one."""
+        return self.exercise.budgets[: len(self._climbed()) + 1][-1]
+
+    @property
     def mark(self) -> float:
-        """Nothing unless it is right. The budget's marks are shared evenly among its counts."""
+        """Nothing unless it is right. The budget's marks are shared among its tiers or counts."""
         if not self.right or self.is_borrowed:
             return 0
-        marks, counts = self.exercise.marks, {*self.exercise.at_most, *self.exercise.at_least}
-        return round(marks["right"] + marks["budget"] * (1 - len(self.failed) / len(counts)), 2)
+        marks, tiers = self.exercise.marks, self.exercise.tiers
+        share = 1 - len(self.failed) / len(self.exercise.counted)
+        share = len(self._climbed()) / len(tiers) if tiers else share
+        return round(marks["right"] + marks["budget"] * share, 2)
 
     @property
     def reason(self) -> str:
@@ -76,12 +94,17 @@ class Grade:
             return str([*self.verdict.faults, self.verdict.not_simulated][0])
         if self.is_borrowed or not self.right:
             return " ".join(self.remarks)
-        rows = (row for row in self._budget().rows if row[-1] == "missed")
-        return " ".join(
+        rows = (row for row in self._rows(self._next()) if row[-1] == "missed")
+        missed = [
             f"It has {yours} {name}; the budget is {limit}." for name, yours, limit, _ in rows
-        )
+        ]
+        return " ".join([f"Tier reached: {self.tier}."] * bool(self.exercise.tiers) + missed)
 
     def _headline(self) -> str:
+        if self.right and self.exercise.tiers:
+            if not self.ok:
+                return f"Tier reached: {self.tier}. The next is {self._next().name}."
+            return f"{'Tier reached' if self.is_borrowed else 'Solved'}: {self.tier}, the top tier."
         if self.ok and self.is_borrowed:
             return "The kernel is right, and within its budget."
         if self.ok:
@@ -90,20 +113,26 @@ class Grade:
             return "Not solved yet: the kernel is right, but it misses its budget."
         return "Not solved yet."
 
-    def _budget(self) -> Table:
-        terms = (("at most", self.exercise.at_most), ("at least", self.exercise.at_least))
-        rows = [
+    def _rows(self, budget: Budget) -> list[list[str]]:
+        missed = budget.missed(self.counts) if self.counts else []
+        return [
             [
                 name.replace("_", " "),
                 figure_text(_count(self.counts, name)) if self.counts else "–",
                 f"{side} {figure_text(limit)}",
-                "" if not self.counts else "missed" if name in self.failed else "met",
+                "" if not self.counts else "missed" if name in missed else "met",
             ]
-            for side, limits in terms
+            for side, limits in (("at most", budget.at_most), ("at least", budget.at_least))
             for name, limit in limits.items()
         ]
+
+    def _budget(self) -> Table:
+        titles = ["count", "yours", "budget", ""]
         caption = f"Counted by the simulator at {spell_sizes(self.exercise.dims)}."
-        return Table(["count", "yours", "budget", ""], rows, caption)
+        if not self.exercise.tiers:
+            return Table(titles, self._rows(self._next()), caption)
+        rows = [[each.name, *row] for each in self.exercise.tiers for row in self._rows(each)]
+        return Table(["tier", *titles], rows, caption)
 
     def _evidence(self) -> list[Any]:
         wrong = self.verdict is not None and not self.verdict.ok
@@ -113,11 +142,7 @@ class Grade:
         return "\n".join([self._headline(), *map(repr, self._evidence()), *self.remarks])
 
     def _solution(self) -> str:
-        options = " ".join(
-            f"--{key} {','.join(map(str, value)) if isinstance(value, list) else value}"
-            for key, value in self.exercise.launch.items()
-            if value
-        )
+        options = escape(_launch_line(self.exercise.launch), quote=False)
         solution = show(EXERCISES / f"{self.exercise.name}.cu")._repr_html_()
         return folded("A solution", f"<p>Launched with <code>{options}</code>.</p>{solution}")
 
@@ -135,12 +160,28 @@ class Grade:
         return f'<div class="lk-grade">{"".join(parts)}</div>'
 
 
+def _launch_line(launch: dict[str, Any]) -> str:
+    """As `%%kernel` takes it."""
+
+    def text(value: Any) -> str:
+        return shlex.quote(",".join(map(str, value)) if isinstance(value, list) else str(value))
+
+    options = []
+    for key, value in launch.items():
+        if key == "tensor_maps":
+            options += [f"--tensor-map {name}={text(form)}" for name, form in value.items()]
+        elif value:
+            options.append(f"--{key}" if value is True else f"--{key} {text(value)}")
+    return " ".join(options)
+
+
 @public
 def grade(name: str | Path, kernel: Kernel | str) -> Grade:
     """Verify `kernel`, then hold its counts to the exercise's budget. A wrong one never raises.
 
     Both happen in the simulator, so that a grade is the same on every card. `name` is one of the
-    course's exercises, or a teacher's .json file of terms. The result has `ok`, `right` and `mark`.
+    course's exercises, or a teacher's .json file of terms. The result has `ok`, `right`, `mark`
+    and `tier`.
     """
     result = assess(Exercise.named(name), as_kernel(kernel))
     if result.ok and result.exercise.is_ours and not result.is_borrowed:
@@ -150,15 +191,10 @@ def grade(name: str | Path, kernel: Kernel | str) -> Grade:
 
 def assess(exercise: Exercise, kernel: Kernel) -> Grade:
     """As `grade`, with no record kept."""
-    aside = [] if isinstance(kernel.task, Product) else [OWN_TASK]
-    if not kernel.trusted:  # A trusted kernel is right on every shape.
-        # The launch is the reader's, as is a layout that the terms leave open. The rest is not.
-        task = Product(exercise.launch.get("layout", kernel.layout))
-        kernel = kernel.but(multiples=exercise.multiples, task=task, asked_precision=None)
+    aside = [] if exercise.task or isinstance(kernel.task, Product) else [OWN_TASK]
     result = Grade(exercise, is_borrowed=kernel.trusted or _borrows_multiply(kernel.program))
     try:
-        if not kernel.trusted and _is_cheaper(kernel, exercise.dtype):
-            raise InputError(f"In this exercise A and B are {exercise.dtype}, and C is float32.")
+        kernel = _on_terms(exercise, kernel)
         result.verdict = verify(kernel, live=False)
         if result.verdict.ok:  # The budget's own shape may be larger than any that verify chose.
             result.verdict = verify(kernel, exercise.dims, live=False)
@@ -176,12 +212,33 @@ def assess(exercise: Exercise, kernel: Kernel) -> Grade:
         return result
 
     result.failed = exercise.missed(counts)
-    over = (key for key in result.failed if key in exercise.at_most and hasattr(Counts, key))
+    budget = result._next()
+    missed = budget.missed(counts)
+    over = (key for key in missed if key in budget.at_most and hasattr(Counts, key))
     result.remarks = [_biggest_spender(counts, key, kernel.source) for key in over]
-    if "fma_share" in result.failed:
+    if "fma_share" in missed:
         result.remarks.append(_biggest_overhead(counts, kernel.source))
     result.remarks += [BORROWED] * result.is_borrowed
     return result
+
+
+def _on_terms(exercise: Exercise, kernel: Kernel) -> Kernel:
+    """The launch is the reader's, as is a layout that the terms leave open. The rest is not."""
+    if kernel.trusted:  # It is right on every shape.
+        if exercise.task:
+            raise InputError(f"{kernel.name} is the plain product, and this exercise is not.")
+        return kernel
+    task = exercise.own_task or Product(exercise.launch.get("layout", kernel.layout))
+    kernel = kernel.but(multiples=exercise.multiples, task=task, asked_precision=None)
+    if exercise.task:
+        sizes = (np.dtype(each.dtype).itemsize for each in kernel.types.values() if each.is_pointer)
+        if min(sizes, default=4) < np.dtype(exercise.dtype).itemsize:
+            raise InputError(f"In this exercise the arrays are {exercise.dtype}.")
+        return kernel
+    if _is_cheaper(kernel, exercise.dtype):
+        raise InputError(f"In this exercise A and B are {exercise.dtype}, and C is float32.")
+    maps = kernel.tensor_maps if exercise.launch.get("tensor_maps") else {}
+    return kernel.but(multiples=multiples_for(maps, kernel.types, kernel.layout, kernel.multiples))
 
 
 def _borrows_multiply(program: Program) -> bool:

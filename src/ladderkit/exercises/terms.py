@@ -11,18 +11,34 @@ from pathlib import Path
 from typing import Any
 
 from ..compiler.files import read_text
-from ..dims import Dims, check_dims, check_product
+from ..dims import Dims
 from ..errors import InputError, LadderError
-from ..kernel import Kernel, Product
+from ..kernel import Kernel, Product, Task
 from ..kernel.grids import parse_formula
 from ..kernel.options import as_multiples, launch_shape
 from ..paths import KERNELS
+from ..tensor_map import TensorMap
 from ..tracing import Counts
+from .tasks import TASKS
 
 EXERCISES = KERNELS / "exercises"
-COUNTS = [name for name in dir(Counts) if not name.startswith("_")] + ["shared_bytes"]
-_LAUNCH = ("block", "tile", "shared", "grid", "layout")
+COUNTS = [name for name in dir(Counts) if not name.startswith("_")] + ["blocks", "shared_bytes"]
+_LAUNCH = ("block", "tile", "shared", "grid", "layout", "zeroed", "tensor_maps")
+RIGHT = "right"  # The tier below all others
 _MARKS: dict[str, float] = {"right": 50, "budget": 50}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Limits on counts. One that has a name is a tier."""
+
+    name: str
+    at_most: dict[str, float]
+    at_least: dict[str, float]
+
+    def missed(self, counts: Counts) -> list[str]:
+        over = [key for key, limit in self.at_most.items() if getattr(counts, key) > limit]
+        return over + [key for key, limit in self.at_least.items() if getattr(counts, key) < limit]
 
 
 @dataclass(frozen=True)
@@ -30,7 +46,7 @@ class Exercise:
     name: str
     chapter: str  # Empty for a teacher's own
     launch: dict[str, Any]  # The solution's, and that of a submitted file which names none.
-    dims: Dims  # Where the budget is counted.
+    dims: Any  # Where the budget is counted: (M, K, N), or the sizes of its task.
     hints: list[str]
     starter_fails: str  # The fault kind, or the count, that the starter is meant to fail on.
     previous: str | None  # A rung that must fail the budget.
@@ -40,6 +56,8 @@ class Exercise:
     dtype: str = "float32"
     marks: dict[str, float] = field(default_factory=_MARKS.copy)
     cell: str = ""  # The name that its %%kernel cell was handed out with
+    task: str | None = None  # One of TASKS, in place of the plain product
+    tiers: list[Budget] = field(default_factory=list)  # In place of one budget
 
     @classmethod
     def named(cls, name: str | Path) -> "Exercise":
@@ -68,13 +86,31 @@ class Exercise:
         """Whether it is the course's, and so has a solution to show and a place in `progress`."""
         return self.name in names()
 
+    @property
+    def budgets(self) -> list[Budget]:
+        """In the order in which they are climbed."""
+        return self.tiers or [Budget("", self.at_most, self.at_least)]
+
+    @property
+    def counted(self) -> list[str]:
+        """The counts that it limits."""
+        return list({key: 0 for each in self.budgets for key in each.at_most | each.at_least})
+
     def missed(self, counts: Counts) -> list[str]:
-        """The counts that are outside the budget."""
-        over = [key for key, limit in self.at_most.items() if getattr(counts, key) > limit]
-        return over + [key for key, limit in self.at_least.items() if getattr(counts, key) < limit]
+        """The counts that are outside the budget, or outside any tier's."""
+        return list({key: 0 for each in self.budgets for key in each.missed(counts)})
+
+    @property
+    def own_task(self) -> Task | None:
+        return TASKS[self.task] if self.task else None
+
+    def launched(self, path: Path, **options: Any) -> Kernel:
+        """The kernel in that file, with the exercise's launch and task."""
+        launch: dict[str, Any] = self.launch | {"tensor_maps": _tensor_maps(self.launch)}
+        return Kernel(path, **launch, task=self.own_task, **options)
 
     def solution(self) -> Kernel:
-        return Kernel(EXERCISES / f"{self.name}.cu", **self.launch, dtype=self.dtype)
+        return self.launched(EXERCISES / f"{self.name}.cu", dtype=self.dtype)
 
 
 def names() -> list[str]:
@@ -115,16 +151,17 @@ def _checked(terms: Any) -> dict[str, Any]:
         raise InputError(f'"{key}" is missing.')
     _check_launch(_object('"launch"', terms["launch"], _LAUNCH))
 
-    dims, multiples = check_dims(terms["dims"], 1), as_multiples(terms.get("multiples", 1))
-    check_product(dims)
-    if any(size % step for size, step in zip(dims, multiples, strict=True)):
+    multiples = as_multiples(terms.get("multiples", 1))
+    task = Product() if terms.get("task") is None else _task(terms["task"])
+    dims = task.sizes(terms["dims"])
+    task.check_simulated(dims)
+    if task.multiplies and any(size % step for size, step in zip(dims, multiples, strict=True)):
         raise InputError(f'"dims" must be multiples of "multiples", which is {list(multiples)}.')
 
-    most, least = (_figures(key, terms.get(key, {}), COUNTS) for key in ("at_most", "at_least"))
-    if not (most or least):
-        raise InputError('There is no budget. Give "at_most" or "at_least" a count.')
-    for key in (each for each in least if least[each] > most.get(each, math.inf)):
-        raise InputError(f"No kernel has at least {least[key]} and at most {most[key]} {key}.")
+    if "tiers" in terms:
+        terms = terms | {"tiers": _tiers(terms)}
+    else:
+        _budget("", terms)
     marks = _figures("marks", terms.get("marks", _MARKS), _MARKS)
     if marks.keys() != _MARKS.keys():
         raise InputError('"marks" needs both "right" and "budget".')
@@ -141,6 +178,43 @@ def _checked(terms: Any) -> dict[str, Any]:
     return {**terms, "dims": dims, "multiples": multiples}
 
 
+def _task(name: Any) -> Task:
+    if name not in list(TASKS):
+        raise InputError(f'"task" must be one of {", ".join(TASKS)}, not {json.dumps(name)}.')
+    return TASKS[name]
+
+
+def _budget(name: str, terms: dict[str, Any]) -> Budget:
+    most, least = (_figures(key, terms.get(key, {}), COUNTS) for key in ("at_most", "at_least"))
+    if not (most or least):
+        where = f' for "{name}"' if name else ""
+        raise InputError(f'There is no budget{where}. Give "at_most" or "at_least" a count.')
+    for key in (each for each in least if least[each] > most.get(each, math.inf)):
+        raise InputError(f"No kernel has at least {least[key]} and at most {most[key]} {key}.")
+    return Budget(name, most, least)
+
+
+def _tiers(terms: dict[str, Any]) -> list[Budget]:
+    if terms.get("at_most") or terms.get("at_least"):
+        raise InputError('With "tiers", each "at_most" and "at_least" belongs inside a tier.')
+    if not isinstance(terms["tiers"], list) or not terms["tiers"]:
+        raise InputError('"tiers" must be a list of one or more objects.')
+    tiers: list[Budget] = []
+    for each in terms["tiers"]:
+        name = _object("A tier", each, ("name", "at_most", "at_least")).get("name")
+        if not isinstance(name, str) or name in ("", RIGHT, *(tier.name for tier in tiers)):
+            raise InputError(f'Each tier needs a "name" of its own, other than "{RIGHT}".')
+        tiers.append(_budget(name, each))
+    return tiers
+
+
+def _tensor_maps(launch: dict[str, Any]) -> dict[str, TensorMap]:
+    try:
+        return {name: TensorMap(*form) for name, form in launch.get("tensor_maps", {}).items()}
+    except (AttributeError, TypeError):
+        raise InputError('"tensor_maps" must be such as {"A": [64, 64, 128, "fp16"]}.') from None
+
+
 def _check_launch(launch: dict[str, Any]) -> None:
     if "block" not in launch or launch.keys().isdisjoint(("tile", "grid")):
         raise InputError('"launch" needs "block", and "tile" or else "grid".')
@@ -149,3 +223,6 @@ def _check_launch(launch: dict[str, Any]) -> None:
     if not isinstance(launch.get("grid", "1"), str):
         raise InputError('"grid" must be a formula in quotes, such as "cdiv(N,32),cdiv(M,32)".')
     parse_formula(launch.get("grid", "1"))
+    if not isinstance(launch.get("zeroed", False), bool):
+        raise InputError('"zeroed" must be true or false.')
+    _tensor_maps(launch)
