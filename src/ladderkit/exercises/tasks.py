@@ -1,36 +1,51 @@
 """What the exercises that are not a plain product should compute. Their terms name one of these."""
 
+from typing import Any
+
 import numpy as np
 
 from ..kernel import Task
 
+# Rows shorter than a warp, with a tail, and of the most that the softmax must take.
+_ROWS = [
+    {"rows": rows, "cols": cols} for rows, cols in ((1, 1), (3, 7), (19, 45), (4, 1000), (9, 1024))
+]
+
+
+def _normal(rng: np.random.Generator, rows: int, cols: int) -> dict[str, Any]:
+    return {"x": rng.standard_normal((rows, cols), np.float32)}
+
+
+def _logits(rng: np.random.Generator, rows: int, cols: int) -> dict[str, Any]:
+    """Rows near -200, and rows that spread over hundreds, so the maximum must be subtracted."""
+    x = rng.standard_normal((rows, cols), np.float32)
+    x[0::3] -= 200
+    x[1::3] *= 100
+    return {"x": x}
+
+
+def _softmax(x: Any) -> dict[str, Any]:
+    powers = np.exp(x - x.max(axis=1, keepdims=True))
+    return {"y": powers / powers.sum(axis=1, keepdims=True)}
+
+
 bias_relu = Task(
-    cases=[dict(M=1, K=1, N=1), dict(M=5, K=40, N=3), dict(M=130, K=17, N=135)],
-    inputs=lambda rng, M, K, N: dict(
-        A=rng.standard_normal((M, K), "f4"),
-        B=rng.standard_normal((K, N), "f4"),
-        bias=rng.standard_normal(N, "f4"),
-    ),
-    outputs=lambda A, B, bias: dict(C=np.maximum(A @ B + bias, 0)),
+    [{"M": M, "K": K, "N": N} for M, K, N in ((1, 1, 1), (33, 40, 36), (130, 3, 259))],
+    lambda rng, M, K, N: {
+        "A": rng.standard_normal((M, K), np.float32),
+        "B": rng.standard_normal((K, N), np.float32),
+        "bias": rng.standard_normal(N, np.float32),
+    },
+    lambda A, B, bias: {"C": np.maximum(A @ B + bias, 0)},
 )
-
 transpose = Task(
-    cases=[dict(rows=1, cols=1), dict(rows=33, cols=70), dict(rows=100, cols=31)],
-    inputs=lambda rng, rows, cols: dict(x=rng.standard_normal((rows, cols), "f4")),
-    outputs=lambda x: dict(y=x.T),
+    [{"rows": rows, "cols": cols} for rows, cols in ((1, 1), (33, 70), (100, 31))],
+    _normal,
+    lambda x: {"y": x.T},
+    tolerance=0,
 )
-
-row_sums = Task(
-    cases=[dict(rows=1, cols=1), dict(rows=3, cols=45), dict(rows=9, cols=1031)],
-    inputs=lambda rng, rows, cols: dict(x=rng.standard_normal((rows, cols), "f4")),
-    outputs=lambda x: dict(y=x.sum(axis=1)),
-)
-
-softmax = Task(
-    cases=[dict(rows=1, cols=1), dict(rows=3, cols=45), dict(rows=9, cols=1031)],
-    inputs=lambda rng, rows, cols: dict(x=rng.standard_normal((rows, cols), "f4")),
-    outputs=lambda x: dict(y=np.exp(x) / np.exp(x).sum(axis=1, keepdims=True)),
-)
+row_sums = Task(_ROWS, _normal, lambda x: {"y": x.sum(axis=1)}, tolerance=2e-5)
+softmax = Task(_ROWS, _logits, _softmax, tolerance=1e-4)
 
 TASKS: dict[str, Task] = {
     "bias_relu": bias_relu,
