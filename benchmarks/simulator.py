@@ -42,6 +42,7 @@ def verify_typical() -> None:
 def verify_hopper() -> None:
     """As a reader's own kernel, which gets more shapes than a rung."""
     rung, maps = lk.rung("hopper"), dict.fromkeys("AB", lk.TensorMap())
+    maps["C"] = lk.TensorMap(16, 32, dtype="fp32")
     kernel = lk.Kernel(rung.source, rung.block, rung.tile, rung.shared, grid=2, tensor_maps=maps)
     assert lk.verify(kernel, live=False).ok
 

@@ -54,8 +54,8 @@ __device__ unsigned warp_col() { return threadIdx.x / 32 % (BN / WN) * WN; }
 __device__ unsigned patch_row(int i) { return threadIdx.x / 32 / (BN / WN) * WM + 8 * i + group(); }
 __device__ unsigned patch_col(int j) { return warp_col() + 8 * member() + j; }
 
-// TF32 has 13 bits fewer than a float. Scaled up by as many, the faintest float loses nothing.
-constexpr float SCALE = 8192.0f;
+// Tensor Cores lose bits of denormals. Scaled up by this, which is free, no float is one.
+constexpr float SCALE = 0x1p23f;
 
 struct Split {
   float hi, lo;
@@ -135,7 +135,7 @@ __device__ void load_tile(Tile<HEIGHT, WIDTH, IS_A>& tile, const float* matrix, 
   static_assert(HEIGHT % DOWN == 0, "each tile must divide evenly among the threads");
   const int y = threadIdx.x / ACROSS, x = threadIdx.x % ACROSS * FLOATS;
   const float* first = matrix + size_t(top + y) * cols + left + x;
-#pragma unroll
+#pragma unroll 16
   for (int i = 0; i < HEIGHT; i += DOWN)
     copy_async<4 * FLOATS>(tile.at(y + i, x), first + unsigned(i) * cols,
                            top + y + i < rows && left + x < cols);

@@ -27,6 +27,9 @@ struct Barrier {
   __device__ void init(int arrivals) {
     PTX("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(shared_address(this)), "r"(arrivals));
   }
+  __device__ void arrive() {
+    PTX("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(shared_address(this)) : "memory");
+  }
   __device__ void arrive_expecting(int bytes) {
     PTX("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
         :: "r"(shared_address(this)), "r"(bytes) : "memory");

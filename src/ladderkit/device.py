@@ -100,9 +100,10 @@ H100 = Device(
 )
 
 # The simulator runs sm_80's instructions within that card's limits, so every recorded tile runs.
+# It also runs Hopper's for a kernel that needs them, though `auto` never chooses one there.
 SIMULATED = replace(H100, name="the simulator", capability=(8, 0))
 
 
 def simulated(card: Device) -> Device:
-    """What the simulator is when it stands in for `card`. There, the Hopper rungs fall back."""
+    """What the simulator is when it stands in for `card`."""
     return SIMULATED if card.is_hopper else replace(card, name=f"{card.name} (simulated)")

@@ -144,7 +144,7 @@ def test_the_tf32_split_keeps_fp32_accuracy(kind):
 
 @pytest.mark.parametrize(
     ("a_scale", "b_scale"),
-    [(2.0**-137, 1e30), (1e29, 2.0**-149), (1e-36, 1), (1e-19, 1e-19), (1e-22, 1e-22)],
+    [(2.0**-137, 1e26), (1e26, 2.0**-149), (1e-36, 1), (1e-19, 1e-19), (1e-22, 1e-22)],
 )
 @pytest.mark.parametrize("K", [1, 70])
 def test_the_tf32_split_loses_nothing_of_tiny_values(a_scale, b_scale, K):

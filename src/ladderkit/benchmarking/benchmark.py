@@ -91,7 +91,8 @@ def _replay(kernels: list[Kernel], precisions: list[str], dims: Dims) -> Benchma
     values, origin = recording.replay(
         "benchmark", dims, ours or baselines, {each.key: [each] for each in kernels}
     )
-    labels = {**baselines, **ours}
+    copies = (values[key]["baseline"] for key in ours if key in values)
+    labels = {**baselines, **{key: key for key in copies}, **ours}
     rows = (Row(**{**values[key], "label": labels[key]}) for key in labels if key in values)
     missing = (label for key, label in ours.items() if key not in values)
     return Benchmark(dims, tuple(rows), origin, tuple(missing))

@@ -1,4 +1,4 @@
-"""Time work on the GPU, and only the GPU's part of it."""
+"""Time work on the GPU: its own part, or the whole of a Python loop."""
 
 import time
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from ..runtime import backend as backends
 SAMPLE_MS = 0.2  # Shorter calls are timed several at once, so that the events' own cost is small.
 MAX_CALLS = 20
 WAKE_SECONDS = 0.01  # An idle GPU lowers its clock.
+_NO_CLOCK = "Timing needs a GPU: the simulator counts, and never reports a time."
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,28 @@ def check_counts(warmup: int, repeats: int) -> None:
             raise InputError(f"{name} must be a whole number, at least {least}; got {count!r}.")
 
 
+def time_loop(call: Callable[[], object], seconds: float = 0.01) -> float:
+    """The milliseconds of one call by the host's clock, in a loop that runs for about this long."""
+    if not backends.has_gpu():
+        raise SetupError(_NO_CLOCK)
+    wait = backends.current().xp.cuda.runtime.deviceSynchronize
+
+    def loop(calls: int) -> float:
+        wait()
+        began = time.perf_counter()
+        for _ in range(calls):
+            call()
+        wait()
+        return (time.perf_counter() - began) / calls
+
+    call()
+    return 1000 * loop(1 + int(seconds / loop(5)))
+
+
 def time_call(call: Callable[[], object], warmup: int = 5, repeats: int = 20) -> Timing:
     """Time `call` with CUDA events. Each sample is queued ahead, so Python's cost is left out."""
     if not backends.has_gpu():
-        raise SetupError("Timing needs a GPU: the simulator counts, and never reports a time.")
+        raise SetupError(_NO_CLOCK)
     if not callable(call):
         raise InputError(f"time_call takes a function, such as `lambda: f(x)`, not {call!r}.")
     check_counts(warmup, repeats)

@@ -105,7 +105,8 @@ def needs_hopper(program: Program) -> bool:
         return True
     if "trap;" not in older:  # Which is what hopper.cuh leaves in their place.
         return False
-    return bool(_SINCE_HOPPER.search(compile_program(program, HOPPER_ARCH).code.decode("latin-1")))
+    newer = compile_program(program, HOPPER_ARCH).code.decode("latin-1")
+    return "trap;" not in newer or bool(_SINCE_HOPPER.search(newer))
 
 
 def lacks_instructions(device: Device, program: Program) -> bool:

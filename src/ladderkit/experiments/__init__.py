@@ -8,8 +8,8 @@ from ..display import import_whole
 import_whole("ipywidgets")
 
 from .explorer import tiles
-from .small import banks, precision, swizzle
+from .small import banks, boxes, precision, swizzle
 from .sweeping import Sweep, sweep
 from .widget import Experiment
 
-__all__ = ["Experiment", "Sweep", "banks", "precision", "sweep", "swizzle", "tiles"]
+__all__ = ["Experiment", "Sweep", "banks", "boxes", "precision", "sweep", "swizzle", "tiles"]

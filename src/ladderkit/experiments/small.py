@@ -109,6 +109,16 @@ def swizzle() -> Experiment:
     return Experiment(choices, start, _render_swizzle, list(every_state(choices)))
 
 
+def boxes() -> Experiment:
+    """Where TMA puts the pieces of a box in shared memory, for each of its swizzles."""
+    choices: Choices = {"swizzle": (0, 32, 64, 128), "piece": (0, 1)}
+
+    def render(state: State) -> str:
+        return pictures.box_pieces(state["swizzle"], state["piece"])._repr_html_()
+
+    return Experiment(choices, {"swizzle": 128, "piece": 0}, render, list(every_state(choices)))
+
+
 @functools.lru_cache(maxsize=32)
 def rounding_errors(scale: float, signs: str) -> dict[str, dict[float, float]]:
     """For FP32 and FP16 inputs, and each K: the worst element's error over its `|A|·|B|`."""

@@ -27,7 +27,7 @@ from .fp32 import SelfSlicing, WarpTiled
 from .table import FP32_RUNG, RUNGS
 
 FEW = 8  # Rows or columns: the most whose sums one thread of `matvec` keeps.
-TINY_FMAS = 2**26  # Under this, a second launch costs more than reading the large matrix twice.
+TINY_FMAS = 2**25  # Under this, a second launch costs more than reading a matrix four times.
 SMALL_FMAS = 2**28  # Under this, starting up takes most of the time, and small tiles start soonest.
 
 # The FP16 split takes six launches and a pass over A and B. It pays only when there is this much
@@ -66,7 +66,7 @@ def choose(dims: Dims, device: Device) -> Rung:
     """The kernel for this shape on this card. The same arguments always give the same answer."""
     M, K, N = dims
     fmas, side = M * K * N, min(M, N)
-    if side <= (2 * FEW if fmas < TINY_FMAS else FEW):
+    if side <= (4 * FEW if fmas < TINY_FMAS else FEW):
         return _filled(_matvec(M, N, device), dims, device)
     one_wave = _in_one_wave(dims, device)
     if _has_fast_tensor_cores(device):
@@ -88,11 +88,11 @@ def _matvec(M: int, N: int, device: Device) -> Rung:
 
 
 def _tf32_split(M: int, N: int, fmas: int) -> Rung:
-    if fmas < SMALL_FMAS // 2:
+    if fmas < SMALL_FMAS:
         return _kernel("tf32_split", BM=32, BN=32, WM=16, STAGES=4)
     if N <= 32:
         return _kernel("tf32_split", BM=64, BN=32, WM=32, STAGES=4)
-    rows = min(64, 16 * ceil_div(M, 16))
+    rows = min(64, 16 * ceil_div(M, 16))  # Rows past M would multiply zeros.
     return _kernel("tf32_split", BM=rows, BN=64, WM=rows)
 
 

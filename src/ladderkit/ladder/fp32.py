@@ -18,6 +18,7 @@ from ..runtime.backend import Launcher
 from .base import Rung, ints, support
 
 MAX_SLICES = 1024
+BLOCKS_PER_SM = 4  # What `SelfSlicing` aims at: as many of tf32_split's as an SM holds.
 AnySliced = TypeVar("AnySliced", bound="Sliced")
 
 
@@ -82,15 +83,18 @@ class SelfSlicing(Sliced):
     """A rung whose launch counts tiles along x, and has as many slices as fill the card."""
 
     slices = 0  # Until `split_k` names a number
-    blocks_per_sm = 2
-    shortest_slice = 128
 
     def helpers(self) -> list[Program]:
         return [summing_program()]
 
     def slices_for(self, dims: Dims, device: Device) -> int:
-        wanted = self.blocks_per_sm * device.sms // math.prod(super().grid(dims))
-        return self.slices or max(1, min(wanted, dims[1] // self.shortest_slice, MAX_SLICES))
+        tiles = math.prod(super().grid(dims))
+        wanted = min(BLOCKS_PER_SM * device.sms // tiles, self._most_slices(dims[1], tiles))
+        return self.slices or max(1, min(wanted, MAX_SLICES))
+
+    def _most_slices(self, K: int, tiles: int) -> int:
+        """A short K is done before a second launch could add up its slices."""
+        return K // 96 if K >= 512 else 1
 
     def grid(self, dims: Dims) -> tuple[int, ...]:
         return (*super().grid(dims), *[self.slices] * (self.slices > 1))
@@ -109,8 +113,10 @@ class SelfSlicing(Sliced):
 
 
 class Matvec(SelfSlicing):
-    blocks_per_sm = 8
-    shortest_slice = 4096
+    def _most_slices(self, K: int, tiles: int) -> int:
+        """Each block already shares out K among its threads, so it needs far more of it."""
+        is_deep = K // 64 > max(tiles, 48)
+        return K // 512 if is_deep else 1
 
 
 def gated_program() -> Program:
@@ -142,6 +148,7 @@ def in_slices(backend: Launcher, C: Any, slices: int) -> Iterator[Any]:
 def sum_slices(backend: Launcher, partial: Any, C: Any) -> None:
     """C = the sum of `partial` over its first axis."""
     slices = len(partial)
-    block = (32, 8) if slices > 16 else (256, 1)
+    sharers = 1 if slices < 4 else 2 if slices <= 8 else 8  # Threads that add up one element
+    block = (256 // sharers, sharers)
     args = (partial, C, *ints(C.size, slices))
     backend.launch(summing_program(), (ceil_div(C.size, 4 * block[0]),), block, args)

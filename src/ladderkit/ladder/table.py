@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ..device import SIMULATED
 from . import lanes
 from .base import Needs, Row, Rung
 from .fp32 import Matvec, WarpTiled
@@ -48,7 +49,7 @@ def _unpadded_stages(BM: int, BN: int, BK: int, STAGES: int) -> int:
 
 
 def _hopper_or(row: Row) -> Needs:
-    return Needs("a Hopper GPU", lambda device: device.is_hopper, row)
+    return Needs("a Hopper GPU", lambda device: device.is_hopper or device == SIMULATED, row)
 
 
 def _ring(boxes: int, stages: int) -> int:

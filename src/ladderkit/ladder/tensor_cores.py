@@ -186,7 +186,7 @@ class Tf32Split(TensorCoreRung, SelfSlicing):
         def objection(flags: Any) -> tuple[str, str]:
             return self.name, (
                 f"{flags.sum():,} of its {flags.size:,} blocks used plain FP32, for they met NaN, "
-                "infinity, or a value or a sum above 5e+30"
+                "infinity, a value above 4e+27 or a sum above 4e+24"
             )
 
         return Outcome(self.name, None, fell_back, objection)

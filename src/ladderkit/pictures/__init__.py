@@ -9,8 +9,8 @@ from ..display import import_whole
 import_whole("matplotlib.style", "matplotlib.figure", "matplotlib.backends.backend_svg")
 
 from .canvas import Picture
-from .charts import heat_map, lines, roofline
-from .memory import lanes_to_banks, lanes_to_sectors, wrong_elements
+from .charts import heat_map, lines, ratios, roofline
+from .memory import box_pieces, lanes_to_banks, lanes_to_sectors, wrong_elements
 from .schematics import fragments, mma_lanes, outer_product, pipeline, split_bits
 from .speeds import bars, ladder
 from .tiles import tiling, warp_layout, waves
@@ -18,6 +18,7 @@ from .tiles import tiling, warp_layout, waves
 __all__ = [
     "Picture",
     "bars",
+    "box_pieces",
     "fragments",
     "heat_map",
     "ladder",
@@ -27,6 +28,7 @@ __all__ = [
     "mma_lanes",
     "outer_product",
     "pipeline",
+    "ratios",
     "roofline",
     "split_bits",
     "tiling",

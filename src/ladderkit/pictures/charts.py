@@ -119,6 +119,29 @@ def lines(
 
 @public
 @styled()
+def ratios(
+    groups: Mapping[str, Sequence[tuple[float, float]]], title: str, xlabel: str, caption: Any = ""
+) -> Picture:
+    """Speeds as multiples of cuBLAS's: up to six groups of (x, ratio) points, on log scales."""
+    if len(groups) > len(_COLOURS):
+        raise InputError(f"ratios draws at most {len(_COLOURS)} groups, not {len(groups)}.")
+    canvas = Canvas(title)
+    canvas.legend([*zip(groups, _COLOURS, strict=False)])
+    axes, told = canvas.axes(220, xlabel, "speed, as a multiple of cuBLAS's"), []
+    axes.set(xscale="log", yscale="log")
+    axes.axhline(1, color=INK, lw=0.8, ls="--")
+    for (label, points), colour, marker in zip(groups.items(), _COLOURS, "os^Dvp", strict=False):
+        xs, ys = zip(*points, strict=True)
+        axes.plot(xs, ys, marker, color=colour, ms=5, alpha=0.8)
+        told.append(f"{label} lies between {min(ys):.2f} and {max(ys):.2f}")
+    low, high = axes.get_ylim()
+    _ticks(axes.xaxis, True)
+    _ticks(axes.yaxis, True, [y for y in (0.5, 0.7, 1, 1.5, 2, 3, 5, 8) if low <= y <= high])
+    return canvas.picture("; ".join(told), str(caption))
+
+
+@public
+@styled()
 def roofline(
     points: Mapping[str, tuple[float, float | None]],
     device: Device | str | None = None,

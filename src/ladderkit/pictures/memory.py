@@ -12,6 +12,7 @@ from ..dims import ceil_div
 from ..errors import InputError, public
 from ..sim import sectors, wavefronts
 from ..sim.costs import phase_lanes
+from ..tensor_map import PIECE, TensorMap, swizzled
 from .canvas import (
     BLUE,
     FAINT,
@@ -175,6 +176,35 @@ def lanes_to_banks(byte_offsets: Lanes, width: int = 4, op: str = "ld") -> Pictu
     busy = {bank for _, front in rows for bank in front}
     return canvas.picture(
         f"The lanes fall on {len(busy) * max(1, width // 4)} of the 32 banks", " ".join(notes)
+    )
+
+
+@public
+@styled()
+def box_pieces(swizzle: int = 128, piece: int = 0) -> Picture:
+    """Where TMA puts the 16-byte pieces of a box's first 8 rows, with one of each row picked out.
+
+    A row has `swizzle` bytes, or 128 if there is no swizzle.
+    """
+    across = TensorMap(8, (swizzle or 128) // 2, swizzle).cols * 2 // PIECE
+    if piece not in range(across):
+        raise InputError(f"With this swizzle a row has pieces 0 to {across - 1}, not {piece!r}.")
+    lines, slots = np.divmod(swizzled(PIECE * np.arange(8 * across), swizzle) // PIECE, 8)
+    canvas = Canvas(
+        f"A box in shared memory, with {f'the {swizzle}-byte' if swizzle else 'no'} swizzle"
+    )
+    _ruler(canvas, "bank")
+    for number, (line, slot) in enumerate(zip(lines, slots, strict=True)):
+        x, y, picked = LEFT + 4 * slot * _CELL, canvas.y + 21 * line, number % across == piece
+        canvas.box(x + 0.75, y, 4 * _CELL - 1.5, 19.5, BLUE if picked else FAINT)
+        label = "{}:{}".format(*divmod(number, across))
+        canvas.text(x + 2 * _CELL, y + 10, label, WHITE if picked else MUTED)
+    canvas.y += 21 * across + 4
+    canvas.legend([(f"piece {piece} of each row", BLUE)])
+    banks = 4 * len(set(slots[piece::across]))
+    return canvas.picture(
+        "Each line of the picture is 128 bytes",
+        f"5:2 would be piece 2 of row 5. The marked pieces lie on {banks} of the 32 banks.",
     )
 
 

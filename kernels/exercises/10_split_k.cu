@@ -1,0 +1,16 @@
+__global__ void sgemm(const float* A, const float* B, float* C, int M, int K, int N) {
+  __shared__ float a_tile[16][16], b_tile[16][16];
+  const int x = threadIdx.x, y = threadIdx.y;
+  const int row = blockIdx.y * 16 + y, col = blockIdx.x * 16 + x;
+
+  const int k_begin = blockIdx.z * 128, k_end = min(k_begin + 128, K);
+  float sum = 0.0f;
+  for (int k0 = k_begin; k0 < k_end; k0 += 16) {
+    a_tile[y][x] = row < M && k0 + x < K ? A[row * K + k0 + x] : 0.0f;
+    b_tile[y][x] = k0 + y < K && col < N ? B[(k0 + y) * N + col] : 0.0f;
+    __syncthreads();
+    for (int k = 0; k < 16; ++k) sum += a_tile[y][k] * b_tile[k][x];
+    __syncthreads();
+  }
+  if (row < M && col < N) atomicAdd(&C[row * N + col], sum);
+}

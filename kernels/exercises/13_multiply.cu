@@ -1,0 +1,30 @@
+#include "hopper.cuh"
+
+__global__ void sgemm(const __grid_constant__ TensorMap A, const __grid_constant__ TensorMap B,
+                      float* C, int M, int K, int N) {
+  __shared__ Box a, b[2];
+  __shared__ Barrier landed;
+  const int top = blockIdx.y * 64, left = blockIdx.x * 128;
+  if (threadIdx.x == 0) landed.init(1);
+  __syncthreads();
+
+  float sums[64] = {};
+  for (int step = 0; step * 64 < K; ++step) {
+    if (threadIdx.x == 0) {
+      landed.arrive_expecting(3 * sizeof(Box));
+      fetch_box(a, A, top, step * 64, landed);
+      for (int j = 0; j < 2; ++j) fetch_box(b[j], B, step * 64, left + 64 * j, landed);
+    }
+    landed.wait(step % 2);
+    begin_wgmmas();
+#pragma unroll
+    for (int k = 0; k < 64; k += 16) wgmma(sums, a_slice(a, k), b_slice(b, k), true);
+    commit_wgmmas();
+    wait_for_sums<0>(sums);  // Only then may TMA fill the boxes again.
+  }
+#pragma unroll
+  for (int i = 0; i < 64; ++i) {
+    const int row = top + sum_row(i), col = left + sum_col(i);
+    if (row < M && col < N) C[row * N + col] = sums[i];
+  }
+}

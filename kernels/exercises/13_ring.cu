@@ -1,0 +1,46 @@
+#include "hopper.cuh"
+
+struct Stage {
+  Box a, b[2];
+};
+
+__global__ void sgemm(const __grid_constant__ TensorMap A, const __grid_constant__ TensorMap B,
+                      float* C, int M, int K, int N) {
+  extern __shared__ Stage stages[];
+  __shared__ Barrier full[2], empty[2];
+  const int top = blockIdx.y * 64, left = blockIdx.x * 128, steps = (K + 63) / 64;
+  if (threadIdx.x < 2) {
+    full[threadIdx.x].init(1);
+    empty[threadIdx.x].init(1);
+  }
+  __syncthreads();
+
+  if (threadIdx.x == WARPGROUP)  // The producer
+    for (int step = 0; step < steps; ++step) {
+      const int s = step % 2, round = step / 2;
+      if (round > 0) empty[s].wait((round - 1) % 2);
+      full[s].arrive_expecting(sizeof(Stage));
+      fetch_box(stages[s].a, A, top, step * 64, full[s]);
+      for (int j = 0; j < 2; ++j) fetch_box(stages[s].b[j], B, step * 64, left + 64 * j, full[s]);
+    }
+  if (threadIdx.x >= WARPGROUP) return;
+
+  float sums[64] = {};  // The consumers
+  for (int step = 0; step < steps; ++step) {
+    const int s = step % 2, round = step / 2;
+    full[s].wait(round % 2);
+    begin_wgmmas();
+#pragma unroll
+    for (int k = 0; k < 64; k += 16)
+      wgmma(sums, a_slice(stages[s].a, k), b_slice(stages[s].b, k), true);
+    commit_wgmmas();
+    wait_for_wgmmas<1>();  // Leave one batch running.
+    if (threadIdx.x == 0 && step > 0) empty[1 - s].arrive();  // The batch before is done.
+  }
+  wait_for_sums<0>(sums);
+#pragma unroll
+  for (int i = 0; i < 64; ++i) {
+    const int row = top + sum_row(i), col = left + sum_col(i);
+    if (row < M && col < N) C[row * N + col] = sums[i];
+  }
+}
