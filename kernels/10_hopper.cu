@@ -35,7 +35,8 @@ __device__ void produce(Ring<Tiles>& ring, const TensorMap& A, const TensorMap& 
   });
 }
 
-__device__ void consume(Ring<Tiles>& ring, Outbox& outbox, int consumer, const TensorMap& C, int M, int K, int N) {
+__device__ void consume(Ring<Tiles>& ring, Outbox& outbox, int consumer, const TensorMap& C, int M,
+                        int K, int N) {
   unsigned step = 0;
   float sums[BN / 2];
   for_each_tile(M, N, [&](int top, int left) {
@@ -59,8 +60,8 @@ __device__ void consume(Ring<Tiles>& ring, Outbox& outbox, int consumer, const T
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTER_OF(CLUSTER)
-    sgemm_hopper(const __grid_constant__ TensorMap A, const __grid_constant__ TensorMap B, const __grid_constant__ TensorMap C,
-                 int M, int K, int N) {
+    sgemm_hopper(const __grid_constant__ TensorMap A, const __grid_constant__ TensorMap B,
+                 const __grid_constant__ TensorMap C, int M, int K, int N) {
   extern __shared__ Outbox outbox[];  // The ring lies behind it.
   Ring<Tiles>& ring = Ring<Tiles>::create(outbox + 1);
   const int warpgroup = this_warpgroup();

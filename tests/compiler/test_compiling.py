@@ -9,6 +9,7 @@ import ladderkit as lk
 from ladderkit import compiler
 from ladderkit.compiler import nvrtc
 from ladderkit.errors import CompileError
+from ladderkit.ladder.table import RUNGS
 from ladderkit.paths import KERNELS
 
 ARCHS = ["70", "75", "80", "86", "89", "90", "90a", "120"]
@@ -16,8 +17,9 @@ T4_SHARED = 64 * 1024
 
 
 def programs(arch):
-    names = [name for name in lk.LADDER if (name, arch) != ("mma", "70")]
-    kernels = [*map(lk.rung, names), lk.rung("auto").choose((768, 768, 768), lk.H100)]
+    oldest = {"mma": 75, "tf32_split": 80}
+    names = [name for name in RUNGS if int(arch.rstrip("a")) >= oldest.get(name, 0)]
+    kernels = [*map(lk.rung, names), lk.rung("auto").choose((16, 4096, 4096), lk.H100)]
     return {p.entry: p for kernel in kernels for p in (kernel.program, *kernel.helpers())}
 
 

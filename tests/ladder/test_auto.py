@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ladderkit as lk
+from ladderkit.benchmarking import WIDE_SUITE
 from ladderkit.cards import CARDS
+from ladderkit.runtime.prepared import Script
 
 AUTO = lk.rung("auto")
 
@@ -23,6 +25,34 @@ def test_a_small_c_is_sliced_until_it_fills_the_card():
     dims = (24, 9000, 700)
     kernel = AUTO.choose(dims, lk.H100)
     assert kernel.slices > 1 and math.prod(kernel.grid(dims)) >= lk.H100.sms
+
+
+@pytest.mark.parametrize(
+    ("dims", "name"),
+    [
+        ((1, 5000, 3000), "matvec"),
+        ((8, 300_000, 700), "matvec"),
+        ((32, 500, 500), "matvec"),
+        ((40, 3000, 5000), "tf32_split"),
+        ((128, 4096, 4096), "tf32_split"),
+        ((200, 4096, 4096), "hopper_split"),
+        ((3000, 16, 3000), "warp_tiled"),
+    ],
+)
+def test_a_shape_and_its_mirror_image_take_the_same_kernel(dims, name):
+    assert {AUTO.choose(each, lk.H100).name for each in (dims, dims[::-1])} == {name}
+
+
+@pytest.mark.parametrize("side", [64, 256, 512, 1024])
+def test_a_square_that_python_would_hold_up_takes_one_launch(side):
+    script = Script(lk.H100)
+    AUTO._launch_all(script, *[script.empty((side, side), "f4")] * 3, (side, side, side))
+    assert len(script.launches) == 1
+
+
+@pytest.mark.parametrize("card", ["T4", "RTX 4070", "V100", "GTX 1660"])
+def test_slow_tensor_cores_are_left_alone(card):
+    assert {AUTO.choose(dims, card).name for dims in WIDE_SUITE} == {"matvec", "warp_tiled"}
 
 
 @given(st.tuples(*[st.integers(1, 30_000)] * 3), st.sampled_from(list(CARDS.values())))

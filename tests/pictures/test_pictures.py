@@ -48,6 +48,7 @@ FIGURES = {
     "bars": lambda: pictures.bars({"a": 0, "b": 1e6}, "Title", ["a"]),
     "banks": lambda: pictures.lanes_to_banks([16 * lane for lane in range(32)], 8, "st"),
     "banks, idle": lambda: pictures.lanes_to_banks([None] * 32),
+    "box_pieces": lambda: pictures.box_pieces(64, 3),
     "fragments": lambda: pictures.fragments("split"),
     "heat_map": lambda: pictures.heat_map({(1, 1): 2.0, (1, 2): "no", (2, 1): None}, "Title"),
     "ladder": lambda: pictures.ladder(made_up(row("cuBLAS SGEMM", 50), row("naive", 5))),
@@ -56,6 +57,8 @@ FIGURES = {
     "mma_lanes": lambda: pictures.mma_lanes(31, 16),
     "outer_product": lambda: pictures.outer_product(1, 16),
     "pipeline": lambda: pictures.pipeline(3, producer=True),
+    "ratios": lambda: pictures.ratios({"a": [(0.5, 0.9)], "b": [(9, 1), (700, 4)]}, "Title", "x"),
+    "ratios, empty": lambda: pictures.ratios({}, "Title", "x"),
     "roofline": lambda: pictures.roofline({"a": (0.3, 5), "b": (40, None)}, H100),
     "roofline, beside": lambda: pictures.roofline({"a": (40, 5)}, H100, beside=["T4", "RTX 4070"]),
     "roofline, empty": lambda: pictures.roofline({}, H100),
@@ -151,6 +154,11 @@ def test_the_layout_drawn_is_the_kernels_own(name):
     signer.run_on(sim.Simulator(), A, B, C, (64, 1, 128))
     assert (owners(kernel) == C).all()
     assert owners(signer) is None
+
+
+@pytest.mark.parametrize(("swizzle", "banks"), [(0, 4), (32, 32), (64, 32), (128, 32)])
+def test_every_swizzle_spreads_a_column_of_pieces_over_all_banks(swizzle, banks):
+    assert f"on {banks} of the 32 banks" in pictures.box_pieces(swizzle, 1).alt
 
 
 def test_waves_counts_blocks_and_slots():

@@ -345,8 +345,21 @@ def test_trace_counts_boxes_and_shares_a_multicast():
     assert lk.trace("hopper_split", (128, 64, 128)).tensor_fmas == 3 * 256 * 64 * 128
 
 
+@pytest.mark.parametrize("name", ["hopper", "hopper_split"])
+def test_by_name_a_hopper_rung_runs_its_own_code_but_auto_takes_none(name):
+    verdict = lk.verify(name, (17, 24, 40), live=False)
+    assert (verdict.ok, verdict.ran, verdict.fallback) == (True, name, None)
+    assert lk.rung("auto").choose((2048, 2048, 2048), Simulator().device).name == "split"
+
+
 def test_only_what_needs_hopper_is_compiled_for_it():
     assert b".target sm_90a" in compile_simulated(ring().program).code
+    only_a_barrier = """#include "hopper.cuh"
+    __global__ void k(const float* A, const float* B, float* C, int M, int K, int N) {
+      __shared__ Barrier barrier;
+      barrier.init(1);
+    }"""
+    assert needs_hopper(lk.Kernel(only_a_barrier).program)
     optional = """#include "hopper.cuh"
     __global__ void k(const float* A, const float* B, float* C, int M, int K, int N) {
     #if __CUDA_ARCH__ >= 900

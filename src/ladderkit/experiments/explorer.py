@@ -21,7 +21,7 @@ from ..kernel import Kernel
 from ..ladder.rungs import as_kernel
 from ..runtime import backend
 from .choices import PAIRS, default_choices, default_frames, outwards
-from .study import Shape, Tile, is_simulated, study
+from .study import Shape, Tile, study
 from .sweeping import DEFAULT_DIMS, check_choices, compilers, run_sweep, time_tiles
 from .widget import Experiment, State, describe, explain, headline, side_by_side, with_start
 
@@ -182,7 +182,7 @@ class Explorer(Experiment):
         def prepare(state: State) -> Kernel | None:
             with contextlib.suppress(LadderError):
                 launchable(kernel := self._kernel_at(state))
-                if state in frames and is_simulated(kernel):
+                if state in frames:
                     compile_simulated(kernel.program)  # For the simulator, which counts it.
                 return kernel
             return None

@@ -5,13 +5,11 @@ import math
 from dataclasses import dataclass
 
 from ..compiler import compile_simulated
-from ..device import SIMULATED
 from ..dims import Dims, ceil_div
 from ..display import Table
 from ..errors import InputError, LadderError, NotSimulated, TooLarge
 from ..inspection.occupancy import Occupancy, launchable
 from ..kernel import Kernel, Product
-from ..ladder.base import unmet_need
 from ..pictures.tiles import depth_of
 from ..runtime import backend
 from ..tracing import Trace, largest_trace, trace
@@ -84,11 +82,6 @@ def _fitted(kernel: Kernel, dims: Dims) -> Dims:
     return rounded_up([(side, side, side) if kernel.square else dims], kernel.multiples)[0]
 
 
-def is_simulated(kernel: Kernel) -> bool:
-    """Whether the simulator runs the kernel's own code."""
-    return not unmet_need(kernel, SIMULATED)
-
-
 def _count(kernel: Kernel) -> tuple[Trace | None, Dims]:
     if not kernel.task.multiplies:
         with contextlib.suppress(NotSimulated, TooLarge):
@@ -99,9 +92,8 @@ def _count(kernel: Kernel) -> tuple[Trace | None, Dims]:
     step = math.lcm(depth_of(kernel) or 16, 16)
     rows, cols = (256, 256) if kernel.own_grid else kernel.tile
     dims = _fitted(kernel, (rows, step * ceil_div(32, step), math.lcm(cols, 16)))
-    if is_simulated(kernel):
-        with contextlib.suppress(NotSimulated, TooLarge):
-            return trace(kernel, dims), dims
+    with contextlib.suppress(NotSimulated, TooLarge):
+        return trace(kernel, dims), dims
     return None, dims
 
 

@@ -90,14 +90,14 @@ def _definitions(text: str) -> Iterator[tuple[str, bool, range]]:
             yield name, survey.is_kernel(each), range(first, last + 1)
 
 
-def _select(text: str, names: Sequence[str]) -> list[Line]:
+def _select(text: str, names: Sequence[str], language: str = "cuda") -> list[Line]:
     """The highlighted lines of the named definitions, or with no names, of the whole text."""
     from pygments import highlight
     from pygments.formatters import HtmlFormatter
     from pygments.lexers import get_lexer_by_name
 
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    html = highlight(text, get_lexer_by_name("cuda", stripnl=False), HtmlFormatter(nowrap=True))
+    html = highlight(text, get_lexer_by_name(language, stripnl=False), HtmlFormatter(nowrap=True))
     html = re.sub(r'<span class="[wnp]">([^<]*)</span>', r"\1", html)  # These have no colour.
     pairs = zip(text.rstrip().split("\n"), html.split("\n"), strict=False)
     lines = [Line(number, *pair) for number, pair in enumerate(pairs, 1)]
@@ -128,7 +128,8 @@ def show(source: Source, function: Names = None) -> Listing:
     `function` is a function or struct, or a list of them; "__global__" means the kernel itself.
     """
     filename, text = _read(source)
-    return Listing(filename, _select(text, _names(function, text)))
+    language = "python" if filename.endswith(".py") else "cuda"
+    return Listing(filename, _select(text, _names(function, text), language))
 
 
 @public

@@ -19,6 +19,7 @@ from .base import Rung, ints, support
 
 MAX_SLICES = 1024
 BLOCKS_PER_SM = 4  # What `SelfSlicing` aims at: as many of tf32_split's as an SM holds.
+FULL_ENOUGH = 1.8  # Tiles for each SM. From here on, a second launch costs more than slices gain.
 AnySliced = TypeVar("AnySliced", bound="Sliced")
 
 
@@ -90,7 +91,8 @@ class SelfSlicing(Sliced):
     def slices_for(self, dims: Dims, device: Device) -> int:
         tiles = math.prod(super().grid(dims))
         wanted = min(BLOCKS_PER_SM * device.sms // tiles, self._most_slices(dims[1], tiles))
-        return self.slices or max(1, min(wanted, MAX_SLICES))
+        is_full = tiles >= FULL_ENOUGH * device.sms
+        return self.slices or (1 if is_full else max(1, min(wanted, MAX_SLICES)))
 
     def _most_slices(self, K: int, tiles: int) -> int:
         """A short K is done before a second launch could add up its slices."""

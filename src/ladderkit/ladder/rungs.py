@@ -9,12 +9,15 @@ from ..kernel import Kernel
 from .auto import AUTO, Auto
 from .base import Row, Rung
 from .fp32 import WarpTiled
-from .table import RUNGS
+from .table import LADDER, RUNGS
 
 
 def row_named(name: str) -> Row:
     if not isinstance(name, str) or name not in (*RUNGS, "auto"):
-        raise InputError(f"There is no rung {name!r}. The rungs are {', '.join(RUNGS)} and auto.")
+        others = ", ".join(each for each in RUNGS if each not in LADDER)
+        raise InputError(
+            f"There is no rung {name!r}. The rungs are {', '.join(LADDER)}; {others} and auto."
+        )
     return RUNGS.get(name, AUTO)
 
 

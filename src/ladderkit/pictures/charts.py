@@ -137,7 +137,7 @@ def ratios(
     low, high = axes.get_ylim()
     _ticks(axes.xaxis, True)
     _ticks(axes.yaxis, True, [y for y in (0.5, 0.7, 1, 1.5, 2, 3, 5, 8) if low <= y <= high])
-    return canvas.picture("; ".join(told), str(caption))
+    return canvas.picture(f"Ratios against {xlabel}: {'; '.join(told)}", str(caption))
 
 
 @public
