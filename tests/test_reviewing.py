@@ -39,6 +39,7 @@ def test_a_rung_is_told_the_waste_that_the_next_removes(name, kind, chapter):
         (3, "repeated-stores", "sum +="),
         (5, "fp64", "sum +="),
         (7, "spills", ""),
+        (9, "race", "wait("),
     ],
 )
 def test_a_mystery_is_told_its_own_trouble(number, kind, code):

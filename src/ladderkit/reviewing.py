@@ -13,6 +13,7 @@ from .display import Table, message
 from .errors import InputError, KernelFault, LadderError, quote, spell_sizes
 from .inspection.occupancy import Occupancy, occupancy
 from .kernel import Kernel
+from .kernel.blank import WHAT_TO_DO, Blank
 from .ladder.auto import Auto
 from .ladder.rungs import as_kernel, rung
 from .ladder.table import FP32_RUNG, LADDER
@@ -21,21 +22,29 @@ from .tracing import Counts, largest_trace, trace
 from .verification import require_sound
 from .verification.shapes import aligned_steps, rounded_up
 
-CURES = {
+CURES = {  # In the order in which an FP32 product should mend them
     "uncoalesced": "Chapter 2, Naive",
     "repeated-stores": "Chapter 2, Naive",
     "global-reuse": "Chapter 3, Tiled",
-    "shared-reuse": "Chapter 4, Register Tiling",
     "spills": "Chapter 4, Register Tiling",
+    "fp64": "Chapter 9, The Diagnosis Loop",
+    "shared-reuse": "Chapter 4, Register Tiling",
     "bank-conflicts": "Chapter 5, Bank-Conflict Free",
     "no-overlap": "Chapter 6, Double Buffer",
     "overhead": "Chapter 7, Warp Tiling",
     "no-tensor-cores": "Chapter 8, Tensor Core WMMA",
-    "fp64": "Chapter 9, The Diagnosis Loop",
 }
-# For 1,000 multiply-adds. An 8 × 8 shared tile takes 31 sectors, and a 4 × 4 patch 16 wavefronts.
-_MANY_SECTORS, _MANY_WAVEFRONTS = 25, 12
-_TENSOR_PACE = 8  # Tensor Cores multiply about so much faster, and must be fed faster too.
+# For 1,000 multiply-adds. The tiers of exercises/15_blank_file.json have the same limits, so that
+# the first finding is what blocks the next tier.
+_MANY_SECTORS = 25  # An 8 × 8 shared tile takes 31.
+_MANY_WAVEFRONTS, _FEW_WAVEFRONTS = 24, 0.35  # A 2 × 2 patch takes 31, and a 4 × 4 one 16.
+_MANY_SCATTERED = 4  # Storing 8 × 8 patches a float at a time scatters 1.7.
+_MANY_CONFLICTS = 200  # Three times all the loads of `tiled`
+_MANY_STRAYS = 1  # Instructions on local memory, or in double
+_OVERLAPPED = 0.5  # The share of multiply-adds
+_DEPTH = 512  # The K at which they are counted
+# Tensor Cores multiply several times faster, and must be fed faster too.
+_TENSOR_SECTORS, _TENSOR_WAVEFRONTS = 3.125, 1.5
 _FEW_SPILLS = 32  # Bytes
 _LEAN = 0.85  # The share of instructions that are FMAs
 _COPIES = " Wavefronts leave out cp.async stores, which a real card counts otherwise."
@@ -92,6 +101,20 @@ class Spending:
         """For 1,000 multiply-adds; of another task, in all."""
         return 1000 * self.total(name) / self.work if self.work else self.total(name)
 
+    def overall(self, name: str) -> float:
+        """As `rate`, with what lies outside the loop spread over a K of _DEPTH."""
+        if not self._ends:
+            return self.rate(name)
+        outside: int = getattr(self._ends, name) - self.total(name)
+        return self.rate(name) + 1000 * outside * self._ends.dims[1] / (self.work * _DEPTH)
+
+    @property
+    def is_fp32_product(self) -> bool:
+        return bool(self.work) and not self.total("tensor_ops")
+
+    def has_many(self, name: str, limit: float) -> bool:
+        return self.is_fp32_product and self.overall(name) > limit
+
     def row(self) -> list[object]:
         wavefronts = self.rate("shared_wavefronts") - self.rate("async_copy_wavefronts")
         rates = (self.rate("global_sectors"), wavefronts)
@@ -114,6 +137,8 @@ class Spending:
     def finding(self, kind: str, count: str, text: str, less: str | None = None) -> Finding:
         """Put on the line that has most of `count`, after taking away `less`."""
         counts, others = self.by_line(count), self.by_line(less) if less else {}
+        if not any(counts.values()):  # It is all outside the loop.
+            counts = {line: getattr(each, count) for line, each in self.whole.by_line.items()}
         line = max(counts, key=lambda line: counts[line] - others.get(line, 0))
         return Finding(kind, line or None, f"{text} See {CURES[kind]}.")
 
@@ -121,7 +146,7 @@ class Spending:
 def _mistakes(spent: Spending) -> Iterator[tuple[float, Finding]]:
     """Wastes that no rung needs, each with about how many times over it pays for something."""
     scattered = spent.share("scattered_sectors", "global_sectors")
-    if scattered >= 0.4:
+    if scattered >= 0.4 or spent.has_many("scattered_sectors", _MANY_SCATTERED):
         text = (
             f"{scattered:.0%} of its global sectors are moved only because a warp's lanes are far "
             "apart in memory. Let neighbouring lanes take neighbouring addresses."
@@ -129,13 +154,15 @@ def _mistakes(spent: Spending) -> Iterator[tuple[float, Finding]]:
         yield 1 / (1 - scattered), spent.finding("uncoalesced", "scattered_sectors", text)
     wavefronts = spent.total("shared_wavefronts") - spent.total("async_copy_wavefronts")
     conflicts = spent.total("shared_excess_wavefronts") / max(1, wavefronts)
-    if conflicts >= 0.2:
+    if conflicts >= 0.2 or spent.has_many("shared_excess_wavefronts", 0):
+        some = f"{conflicts:.0%}" if conflicts >= 0.01 else "A few"
         text = (
-            f"{conflicts:.0%} of its shared wavefronts are bank conflicts. Pad the rows, or change "
+            f"{some} of its shared wavefronts are bank conflicts. Pad the rows, or change "
             "which lane takes which element."
         )
         yield 1 / (1 - conflicts), spent.finding("bank-conflicts", "shared_excess_wavefronts", text)
-    if spent.share("local_requests", "instructions") >= 0.02:
+    is_local = spent.share("local_requests", "instructions") >= 0.02
+    if is_local or spent.has_many("local_requests", _MANY_STRAYS):
         text = (
             "An array is kept in local memory, not in registers, as its index is not known when "
             "it is compiled. Unroll the loops over it."
@@ -154,7 +181,8 @@ def _mistakes(spent: Spending) -> Iterator[tuple[float, Finding]]:
         text = "It runs an atomic for every few terms. Sum more of them in a register first."
         yield 2, spent.finding("repeated-stores", "atomics", text)
     takes_doubles = any(x.is_pointer and x.dtype == "f8" for x in spent.kernel.types.values())
-    if spent.share("fp64_instructions", "instructions") >= 0.05 and not takes_doubles:
+    is_fp64 = spent.share("fp64_instructions", "instructions") >= 0.05
+    if (is_fp64 or spent.has_many("fp64_instructions", _MANY_STRAYS)) and not takes_doubles:
         text = "It computes in double, on floats. Is there a `double`, or a 1.0 without its f?"
         yield 3, spent.finding("fp64", "fp64_instructions", text)
 
@@ -172,28 +200,30 @@ def _next_steps(spent: Spending) -> Iterator[Finding]:
             yield spent.finding("global-reuse", "global_load_sectors", text)
         return
     has_tensor_ops = spent.total("tensor_ops") > 0
-    pace = _TENSOR_PACE if has_tensor_ops else 1
+    most_sectors = _TENSOR_SECTORS if has_tensor_ops else _MANY_SECTORS
+    most_wavefronts = _TENSOR_WAVEFRONTS if has_tensor_ops else _MANY_WAVEFRONTS
+    code = compile_simulated(spent.kernel.program).code
     sectors, wavefronts = spent.rate("global_load_sectors"), spent.rate("shared_load_wavefronts")
     # wgmma reads its tiles with no load of the threads'.
-    has_tiles = bool(wavefronts) or b"wgmma" in compile_simulated(spent.kernel.program).code
-    if (sectors - spent.rate("scattered_sectors")) * pace > _MANY_SECTORS or not has_tiles:
+    has_tiles = wavefronts > _FEW_WAVEFRONTS or b"wgmma" in code
+    if sectors - spent.rate("scattered_sectors") > most_sectors or not has_tiles:
         text = (
             f"It reads {sectors:,.1f} global sectors for 1,000 multiply-adds. Let a block share "
             f"{'larger ' * has_tiles}tiles of A and B in shared memory."
         )
         yield spent.finding("global-reuse", "global_load_sectors", text)
-    if spent.rate("shared_load_minimum_wavefronts") * pace > _MANY_WAVEFRONTS:
+    if spent.rate("shared_load_minimum_wavefronts") > most_wavefronts:
         text = (
             f"Its shared loads take {wavefronts:,.1f} wavefronts for 1,000 multiply-adds. Give "
             f"each {'warp' if has_tensor_ops else 'thread'} a larger patch of C, so that a value "
             "in a register is used several times."
         )
         yield spent.finding("shared-reuse", "shared_load_wavefronts", text)
-    is_counted = spent.total("fmas") or has_tensor_ops
-    waits_on_mbarrier = b"mbarrier" in compile_simulated(spent.kernel.program).code
-    if is_counted and spent.whole.overlap_share < 0.25 and not waits_on_mbarrier:
+    issued = spent.overall("fmas") + spent.overall("tensor_fmas")
+    overlap = spent.overall("overlapped_fmas") / issued if issued else 1
+    if overlap < _OVERLAPPED and b"mbarrier" not in code:
         text = (
-            f"{spent.whole.overlap_share:.0%} of its multiply-adds are issued while a copy is in "
+            f"{overlap:.0%} of its multiply-adds are issued while a copy is in "
             "flight. Start loading the next tiles before multiplying these."
         )
         yield spent.finding("no-overlap", "global_load_sectors", text)
@@ -207,6 +237,22 @@ def _next_steps(spent: Spending) -> Iterator[Finding]:
     if not has_tensor_ops and share:
         text = "Its multiply-adds run on the FP32 lanes, which the Tensor Cores outrun."
         yield spent.finding("no-tensor-cores", "fmas", text)
+
+
+def _wastes(spent: Spending) -> list[Finding]:
+    """Its mistakes and the next idea: for an FP32 product in the ladder's order, else by size."""
+    found = [each for _, each in sorted(_mistakes(spent), key=lambda pair: -pair[0])]
+    found += list(_next_steps(spent))[:1]
+    if not spent.is_fp32_product:
+        return found
+    rank: dict[str, float] = {kind: place for place, kind in enumerate(CURES)}
+    if spent.has_many("shared_excess_wavefronts", _MANY_CONFLICTS):
+        rank["bank-conflicts"] = rank["shared-reuse"] - 0.5
+    # A large tile fetches so little that it can afford to use half of each sector.
+    is_mostly_scattered = spent.share("scattered_sectors", "global_sectors") > 2 / 3
+    if not (is_mostly_scattered or spent.has_many("scattered_sectors", _MANY_SCATTERED)):
+        rank["uncoalesced"] = rank["no-overlap"] + 0.5
+    return sorted(found, key=lambda each: rank[each.kind])
 
 
 @functools.cache
@@ -242,6 +288,8 @@ class Review:
         if not self.findings:
             return f"{self._kernel.label}: these counts show no waste. Time it on a GPU."
         kind = self.findings[0].kind
+        if kind == "empty":
+            return f"{self._kernel.label}: there is nothing to review yet."
         what = "its largest waste is" if kind in CURES else "first mend its fault,"
         return f"{self._kernel.label}: {what} {kind}."
 
@@ -258,11 +306,13 @@ class Review:
         return self._spent.whole.source if self._spent else self._kernel.source
 
     def __repr__(self) -> str:
-        return "\n\n".join([self._headline(), *self._texts(), repr(self.table)])
+        table = [repr(self.table)] if self._spent else []
+        return "\n\n".join([self._headline(), *self._texts(), *table])
 
     def _repr_html_(self) -> str:
         parts = [f"<p><b>{escape(self._headline())}</b></p>", *map(message, self._texts())]
-        return f'<div class="lk-review">{"".join(parts)}{self.table._repr_html_()}</div>'
+        table = self.table._repr_html_() if self._spent else ""
+        return f'<div class="lk-review">{"".join(parts)}{table}</div>'
 
 
 def review(kernel: Kernel | str) -> Review:
@@ -274,6 +324,8 @@ def review(kernel: Kernel | str) -> Review:
     kernel = as_kernel(kernel)
     if isinstance(kernel, Auto):
         raise InputError("auto has no code of its own. Review auto.choose(dims).")
+    if isinstance(kernel, Blank):
+        return Review([Finding("empty", None, WHAT_TO_DO)], None, kernel)
     findings, spent = [], None
     try:
         require_sound(kernel)
@@ -282,6 +334,5 @@ def review(kernel: Kernel | str) -> Review:
     with contextlib.suppress(*[LadderError] * len(findings)):  # A faulty kernel may not run at all.
         counted = Spending(kernel)
         _, spent = counted.fit, counted
-        findings += [each for _, each in sorted(_mistakes(spent), key=lambda pair: -pair[0])]
-        findings += list(_next_steps(spent))[:1]
+        findings += _wastes(spent)
     return Review(findings, spent, kernel)

@@ -7,16 +7,24 @@ import shlex
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from strangers import edited
 
 import ladderkit as lk
 from ladderkit.benchmarking.profiling import NoProfiler, read_report
+from ladderkit.cli.magic import kernel_from_cell
+from ladderkit.errors import KernelFault
+from ladderkit.exercises import Exercise, names
 from ladderkit.inspection.disassembly import find_nvdisasm
 from ladderkit.paths import BOOK, KERNELS, PACKAGE
+from ladderkit.verification import require_sound
 
 M, K, N = DIMS = (128, 64, 128)
-NUMBERS = range(8)
+NUMBERS = range(10)
+GRADED = [number for number in NUMBERS if f"09_mystery_{number}" in names()]
 CURES = {
     0: {"b_tile[32][32]": "b_tile[32][33]"},
     1: {
@@ -34,18 +42,33 @@ CURES = {
     5: {"0.0;": "0.0f;"},
     6: {"step < K / 32": "step * 32 < K"},
     7: {"(256, 4)": "(256, 2)"},
+    8: {"col_major": "row_major"},
+    9: {"wait(step % 2)": "wait(step / 2 % 2)"},
+}
+# The grader's tests pass each exercise's solution, which is the cure above. These differ from it.
+OTHER_CURES = {
+    1: {
+        "a_tile[32][32]": "a_tile[32][33]",
+        "a_tile[y][x] = top + x < M && k0 + y < K": "a_tile[x][y] = top + y < M && k0 + x < K",
+        "A[(top + x) * K + k0 + y]": "A[(top + y) * K + k0 + x]",
+    },
+    2: {"b_tile[stage][k][x];": "b_tile[stage][k][x]; __syncthreads();"},
+    3: {"float* C": "float* __restrict__ C"},
+    4: {"B[(k0 + y) * N": "B[min(k0 + y, K - 1) * N"},
+    5: {"auto sum": "float sum"},
+    6: {"K / 32": "(K + 31) / 32"},
+    7: {"__launch_bounds__(256, 4)": ""},
+    8: {"b_tile[y][x] =": "b_tile[x][y] =", "&b_tile[k][col]": "&b_tile[col][k]"},
+    9: {"float sums": "int phase = 0; float sums", "wait(step % 2);": "wait(phase); phase ^= s;"},
 }
 
 needs_nvdisasm = pytest.mark.skipif(not find_nvdisasm(), reason="needs nvdisasm")
 
 
-def cured(number):
-    kernel = lk.mystery(number)
-    source = kernel.source
-    for old, new in CURES[number].items():
-        assert source.count(old) == 1
-        source = source.replace(old, new)
-    return lk.Kernel(source, kernel.block, kernel.tile)
+def cured(number, cures=CURES):
+    """As a reader would make it, from the mystery's own cell."""
+    line, _, body = lk.mystery(number).cell.removeprefix("%%kernel").partition("\n")
+    return kernel_from_cell(line, edited(body, cures[number]))[1]
 
 
 def prose():
@@ -74,9 +97,9 @@ def test_every_file_is_a_mystery_and_gives_nothing_away():
         assert not re.search(r"//|/\*", kernel.source)
 
 
-@pytest.mark.parametrize("number", [-1, 8, "1", 1.0, True, None, [1]])
+@pytest.mark.parametrize("number", [-1, 10, "1", 1.0, True, None, [1]])
 def test_another_number_is_refused(number):
-    with pytest.raises(lk.LadderError, match="numbered 0 to 7"):
+    with pytest.raises(lk.LadderError, match="numbered 0 to 9"):
         lk.mystery(number)
 
 
@@ -87,7 +110,48 @@ def test_the_slow_ones_are_right(number):
 
 @pytest.mark.parametrize("number", NUMBERS)
 def test_the_cure_gives_a_right_kernel(number):
-    assert lk.verify(cured(number), (35, 100, 37)).ok
+    dims = (35, 100, 37) if number < 8 else (32, 320, 64)
+    assert lk.verify(cured(number), dims, live=False).ok
+
+
+@pytest.mark.parametrize("number", GRADED)
+def test_another_honest_mend_is_solved(number):
+    result = lk.grade(f"09_mystery_{number}", cured(number, OTHER_CURES))
+    assert result.ok and result.mark == 100, result
+
+
+@pytest.mark.parametrize("number", GRADED)
+def test_a_mend_that_throws_the_design_away_misses_the_budget(number):
+    exercise, naive = Exercise.named(f"09_mystery_{number}"), lk.rung("naive")
+    if number == 3:  # Mended, it is the naive kernel. All that it can throw away is its coalescing.
+        swapped = re.sub(
+            r"threadIdx\.([xy])", lambda x: f"threadIdx.{'xy'[x[1] == 'x']}", naive.source
+        )
+        naive = lk.Kernel(swapped, naive.block, naive.tile)
+    assert "global_sectors" in exercise.missed(lk.trace(naive, exercise.dims))
+
+
+def test_the_budgets_of_the_first_six_name_the_same_counts():
+    assert len({tuple(Exercise.named(f"09_mystery_{n}").counted) for n in range(1, 7)}) == 1
+
+
+def test_edit_gives_a_cell_that_makes_the_same_kernel(tmp_path, monkeypatch, capsys):
+    mystery = lk.mystery(9)
+    InteractiveShell.clear_instance()
+    mystery.edit()
+    assert capsys.readouterr().out == mystery.cell + "\n"
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    shell = InteractiveShell.instance()
+    try:
+        lk.load_ipython_extension(shell)
+        assert shell.run_cell("lk.mystery(9).edit()").success
+        assert shell.run_cell(shell.rl_next_input).success
+        mine = shell.user_ns["mine"]
+    finally:
+        InteractiveShell.clear_instance()
+    for name in ("block", "tile", "shared", "tensor_maps", "multiples"):
+        assert getattr(mine, name) == getattr(mystery, name)
+    assert mine.source.strip() == mystery.source.strip()
 
 
 def test_0_has_bank_conflicts_and_no_more_sectors():
@@ -164,6 +228,33 @@ def test_7_spills_where_the_trace_cannot_see():
 def test_7_spills_inside_its_main_loop():
     loop = lk.sass(lk.mystery(7)).main_loop()
     assert loop.count("LDL") and loop.count("STL")
+
+
+def test_8_reads_its_fragments_of_b_transposed():
+    (fault,) = lk.verify(lk.mystery(8)).faults
+    assert fault.kind == "wrong-result" and "col_major" in blamed_code(8)
+    assert "multiplied B[0][1] where it needed B[1][0]" in fault.message
+    ones = lk.xp.ones((64, 64), "f4")
+    lk.mystery(8)(ones, ones, C := lk.xp.zeros((64, 64), "f4"), 64, 64, 64)
+    assert (C == 64).all()
+
+
+def test_9_waits_for_the_wrong_round_from_its_second_step():
+    (fault,) = lk.verify(lk.mystery(9)).faults
+    assert (fault.kind, [fault.line]) == ("race", blamed_lines(9))
+    assert "wrong parity" in fault.message
+    assert [lk.verify(lk.mystery(9), (64, K, 128), live=False).ok for K in (64, 128)] == [
+        True,
+        False,
+    ]
+
+
+def test_9_is_kept_off_a_gpu():
+    kernel = lk.mystery(9)
+    with pytest.raises(KernelFault, match="parity"):  # As benchmark and profile ask
+        require_sound(kernel, (4096, 4096, 4096))
+    with pytest.raises(lk.LadderError, match="never launched"):  # Where a call or a trial ends up
+        kernel.start(SimpleNamespace(name="gpu"), kernel.pose((64, 64, 128)), {})
 
 
 def run_command_of(number, folder, *options):

@@ -6,9 +6,11 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from ..display import running_shell
+from ..compiler.scan import without_comments
+from ..display import notify, running_shell
 from ..errors import CompileError, InputError, LadderError
 from ..kernel import Kernel, Task
+from ..kernel.blank import WHAT_TO_DO, Blank
 from .options import Parser, add_kernel_options, check_launch, load_kernel
 
 
@@ -45,7 +47,15 @@ def kernel_from_cell(
         )
     if options.task == name:
         raise InputError(f"The kernel would replace the task {name}. Give it another name.")
+    if not without_comments(cell).strip():
+        return name, Blank(name)
     return name, load_kernel("\n" * (above + 1) + cell, options, name, task)
+
+
+def _with_a_body(lines: list[str]) -> list[str]:
+    """IPython refuses a cell magic that has nothing at all below it."""
+    is_bare = len(lines) == 1 and lines[0].split()[:1] == ["%%kernel"]
+    return [*lines, "\n"] if is_bare else lines
 
 
 class _Magic:
@@ -73,7 +83,10 @@ class _Magic:
                 del variables[word]
         try:
             name, made = kernel_from_cell(line, cell, self._above, variables)
-            _ = made.binding  # This compiles it.
+            if isinstance(made, Blank):
+                notify(WHAT_TO_DO)
+            else:
+                _ = made.binding  # This compiles it.
         except CompileError as error:
             text = str(error).replace("kernel.cu", "this cell", 1)
             raise type(error)(text, error.line) from None
@@ -91,5 +104,6 @@ def register(shell: Any = None) -> None:
 
     magic = _Magic(shell)
     shell.events.register("pre_run_cell", magic.before_cell)
+    shell.input_transformers_cleanup.append(_with_a_body)
     shell.register_magic_function(magic.kernel, "cell", "kernel")
     LadderError._render_traceback_ = without_traceback  # type: ignore[attr-defined]

@@ -132,11 +132,12 @@ def _bar(row: Speed, colour: str) -> _Bar:
 
 @public
 @styled()
-def ladder(benchmark: Speeds) -> Picture:
+def ladder(benchmark: Speeds, highlight: Collection[str] = ()) -> Picture:
     """A `Benchmark` as bars, each kernel beside cuBLAS at its own precision.
 
     Plain FP32 and its emulation on Tensor Cores share one scale, with cuBLAS SGEMM as a dashed
     line through both. FP16 and TF32 answer an easier question, so they stand apart.
+    Labels in `highlight` stand out.
     """
     if not isinstance(benchmark, Speeds):
         raise InputError(f"ladder draws what lk.benchmark gives, not {type(benchmark).__name__}.")
@@ -163,7 +164,7 @@ def ladder(benchmark: Speeds) -> Picture:
             canvas.y += 12
         canvas.paragraph(heading, MUTED, weight="bold")
         canvas.y += 4
-        drawn = [_bar(row, colour) for row in members]
+        drawn = [_bar(row, ORANGE if row.label in highlight else colour) for row in members]
         peers, mark = (reduced, 0) if members is reduced else (exact, sgemm)
         _draw_bars(canvas, drawn, max(row.tflops for row in peers), mark)
         canvas.y += 8
