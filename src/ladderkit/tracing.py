@@ -58,6 +58,7 @@ class Counts:
     atomics: int = 0  #: Per warp. They are not among the loads and stores.
     barriers: int = 0  #: Per block: one for each ``__syncthreads()`` that a block passes.
     fmas: int = 0  #: FP32 fused multiply-adds, per thread: M·K·N for the naive kernel.
+    scalar_multiplies: int = 0  #: Of floats of any type, outside the Tensor Cores, per thread.
     instructions: int = 0  #: PTX instructions, per warp.
     fma_instructions: int = 0  #: Those of them that are FP32 fused multiply-adds.
     tensor_ops: int = 0  #: Those that are Tensor Core multiplies.
@@ -79,6 +80,11 @@ class Counts:
     @property
     def global_sectors(self) -> int:
         return self.global_load_sectors + self.global_store_sectors
+
+    @property
+    def sectors_per_load(self) -> float:
+        """Of global loads: 4 for a warp's 32 neighbouring floats, and 16 for 32 ``float4``."""
+        return self.global_load_sectors / (self.global_load_requests or 1)
 
     @property
     def shared_wavefronts(self) -> int:
@@ -110,6 +116,11 @@ class Trace(Tabular, Counts):
     source: str
     shared_bytes: int = 0  #: Of one block, static and dynamic.
     blocks: int = 0  #: In the grid.
+    #: A step of the main loop runs from one round of copies to shared memory to the next.
+    barriers_per_step: float = 0
+    #: How many steps' worth of copies a block waits for, having multiplied nothing since it asked
+    #: for them. A double buffer has 1, its first.
+    stalled_steps: float = 0
     _examples: dict[tuple[int, str, str], WarpAccess] = field(compare=False)
 
     def line_of(self, text: str) -> int:
@@ -210,15 +221,20 @@ def trace(kernel: Kernel | str, dims: Any = DEFAULT_DIMS) -> Trace:
     simulator, problem = Simulator(False, count=True, device=device), kernel.pose(dims, "positive")
     kernel.start(simulator, problem, problem.values(np))
     counters = simulator.counters[plan.program]
-    by_line = counters.by_line
+    by_line, loop, blocks = counters.by_line, counters.loop, math.prod(plan.grid)
+    total = sum(by_line.values(), Counter[str]())
+    if not loop["steps"]:  # With no loop to speak of, each block is one step.
+        loop.update(steps=blocks, barriers=total["barriers"], bytes=loop["stalled bytes"])
     return Trace(
-        **sum(by_line.values(), Counter[str]()),
+        **total,
         label=plan.kernel.label,
         dims=dims,
         by_line={line: Counts(**counts) for line, counts in by_line.items()},
         source=plan.program.text,
         shared_bytes=load_code(plan.program).static_shared + plan.kernel.shared,
-        blocks=math.prod(plan.grid),
+        blocks=blocks,
+        barriers_per_step=loop["barriers"] / (loop["steps"] or 1),
+        stalled_steps=loop["stalled bytes"] * loop["steps"] / (loop["bytes"] * blocks or 1),
         _examples=counters.examples,
     )
 

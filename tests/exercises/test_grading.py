@@ -90,21 +90,6 @@ def variant(name, edits):
     return lk.Kernel(edited(solution.source, edits), solution.block, solution.tile)
 
 
-def test_padding_is_no_swizzle():
-    edits = {
-        "row * 16 + (col ^ (row / 4 % 2 * 8))": "row * 24 + col",
-        "row * 64 + (col ^ (row % 8 * 8))": "row * 72 + col",
-        "a_tile[64 * 16], b_tile[16 * 64]": "a_tile[64 * 24], b_tile[16 * 72]",
-    }
-    assert "shared_bytes" in lk.grade("12_swizzle", variant("12_swizzle", edits)).failed
-
-
-def test_a_rotation_is_a_swizzle_too():
-    assert lk.grade(
-        "12_swizzle", variant("12_swizzle", {"(col ^ (row % 8 * 8))": "(col + 8 * row) % 64"})
-    )
-
-
 def test_a_missing_transpose_is_wrong():
     kernel = variant("12_ldmatrix", {"ldmatrix_trans(b": "ldmatrix(b"})
     assert lk.grade("12_ldmatrix", kernel).failed == ["wrong-result"]

@@ -170,6 +170,7 @@ def test_terms_as_notepad_saves_them(terms, encoding):
         ({"launch": {"blocks": 32, "tile": 32}}, 'Is "block" meant'),
         ({"marks": {"right": 5}}, 'both "right" and "budget"'),
         ({"hints": "Try."}, "list of strings"),
+        ({"also_scaled_by": 0}, '"also_scaled_by" must be a number'),
         ({"task": "sort"}, '"task" must be one of'),
         ({"tiers": [{"name": "a", "at_most": {"barriers": 1}}]}, "belongs inside a tier"),
         ({"at_most": None, "tiers": []}, "one or more"),

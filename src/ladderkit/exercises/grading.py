@@ -5,8 +5,10 @@ A teacher's own is its terms alone.
 """
 
 import itertools
+import math
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
@@ -21,6 +23,8 @@ from ..errors import InputError, LadderError, SetupError, public, quote, spell_s
 from ..inspection.listing import show
 from ..kernel import Kernel, Product
 from ..kernel.mapped import multiples_for
+from ..kernel.problem import Problem
+from ..kernel.task import Types
 from ..ladder.rungs import as_kernel
 from ..paths import KERNELS
 from ..tracing import Counts, Trace, trace
@@ -30,6 +34,38 @@ from .terms import EXERCISES, RIGHT, Budget, Exercise
 
 BORROWED = "This is the course's own code, so it earns no marks and is not recorded as solved."
 OWN_TASK = "This exercise is the plain product, C = A · B, so the kernel's own task is set aside."
+SCALED = (
+    "It is right on values near 1, but this exercise also has values near {:g}. Does a value, or a "
+    "part of one, leave the range in which its type keeps all its digits?"
+)
+# For the counts that no one line is to blame for
+_TOO_MANY = {
+    "barriers_per_step": "A step runs from one round of copies to the next, at any tile depth.",
+    "stalled_steps": (
+        "Stalled steps are the tiles that a block waits for, having multiplied nothing since it "
+        "asked for them. Only the first need be. Does a copy start too late, or does a wait cover "
+        "more than this step's tiles?"
+    ),
+}
+_TOO_FEW = {
+    "overlap_share": (
+        "Overlap share is the part of the multiply-adds that lies between the start of a copy to "
+        "shared memory and the wait for it. For a copy through registers, that wait is the store. "
+        "A copy that is waited for through an mbarrier is not followed."
+    ),
+}
+
+
+class _Scaled(Product):
+    """The product, with random inputs of another size."""
+
+    def __init__(self, layout: str, scale: float) -> None:
+        super().__init__(layout)
+        self._scale = scale
+
+    def of(self, types: Types, a: Any, b: Any, style: str = "random") -> Problem:
+        scale = self._scale if style == "random" else 1
+        return super().of(types, a * scale, b * scale, style)
 
 
 def _count(counts: Counts, name: str) -> float:
@@ -91,7 +127,8 @@ class Grade:
     def reason(self) -> str:
         """In short, why it lacks full marks."""
         if self.verdict is not None and not self.verdict.ok:
-            return str([*self.verdict.faults, self.verdict.not_simulated][0])
+            first = [*self.verdict.faults, self.verdict.not_simulated][0]
+            return " ".join([str(first), *self.remarks])
         if self.is_borrowed or not self.right:
             return " ".join(self.remarks)
         rows = (row for row in self._rows(self._next()) if row[-1] == "missed")
@@ -114,17 +151,18 @@ class Grade:
         return "Not solved yet."
 
     def _rows(self, budget: Budget) -> list[list[str]]:
-        missed = budget.missed(self.counts) if self.counts else []
-        return [
-            [
-                name.replace("_", " "),
-                figure_text(_count(self.counts, name)) if self.counts else "–",
-                f"{side} {figure_text(limit)}",
-                "" if not self.counts else "missed" if name in missed else "met",
-            ]
-            for side, limits in (("at most", budget.at_most), ("at least", budget.at_least))
-            for name, limit in limits.items()
-        ]
+        rows = []
+        for side, limits in (("at most", budget.at_most), ("at least", budget.at_least)):
+            for name, limit in limits.items():
+                yours, outcome = "–", ""
+                if self.counts:
+                    count = _count(self.counts, name)
+                    is_met = count <= limit if side == "at most" else count >= limit
+                    yours, outcome = figure_text(count), "met" if is_met else "missed"
+                rows.append(
+                    [name.replace("_", " "), yours, f"{side} {figure_text(limit)}", outcome]
+                )
+        return rows
 
     def _budget(self) -> Table:
         titles = ["count", "yours", "budget", ""]
@@ -198,6 +236,10 @@ def assess(exercise: Exercise, kernel: Kernel) -> Grade:
         result.verdict = verify(kernel, live=False)
         if result.verdict.ok:  # The budget's own shape may be larger than any that verify chose.
             result.verdict = verify(kernel, exercise.dims, live=False)
+        if result.verdict.ok and exercise.also_scaled_by != 1 and not kernel.trusted:
+            scaled = kernel.but(task=_Scaled(kernel.layout, exercise.also_scaled_by))
+            result.verdict = verify(scaled, exercise.dims, live=False)
+            aside += [SCALED.format(exercise.also_scaled_by)] * (not result.verdict.ok)
         if not result.verdict.ok:
             notes = result.verdict.notes  # Advice to change the exercise's terms leads nowhere.
             notes[:] = [each for each in notes if not re.search("--(multiples|precision)", each)]
@@ -212,14 +254,20 @@ def assess(exercise: Exercise, kernel: Kernel) -> Grade:
         return result
 
     result.failed = exercise.missed(counts)
-    budget = result._next()
-    missed = budget.missed(counts)
-    over = (key for key in missed if key in budget.at_most and hasattr(Counts, key))
-    result.remarks = [_biggest_spender(counts, key, kernel.source) for key in over]
-    if "fma_share" in missed:
-        result.remarks.append(_biggest_overhead(counts, kernel.source))
+    result.remarks = [*_advice(result._next(), counts, kernel.source)]
     result.remarks += [BORROWED] * result.is_borrowed
     return result
+
+
+def _advice(budget: Budget, counts: Trace, source: str) -> Iterator[str]:
+    for key in budget.missed(counts):
+        is_over = _count(counts, key) > budget.at_most.get(key, math.inf)
+        if meaning := (_TOO_MANY if is_over else _TOO_FEW).get(key):
+            yield meaning
+        elif key == "fma_share":
+            yield _biggest_overhead(counts, source)
+        elif is_over and isinstance(getattr(Counts(), key, None), int):
+            yield _biggest_spender(counts, key, source)
 
 
 def _on_terms(exercise: Exercise, kernel: Kernel) -> Kernel:

@@ -22,7 +22,8 @@ from ..tracing import Counts
 from .tasks import TASKS
 
 EXERCISES = KERNELS / "exercises"
-COUNTS = [name for name in dir(Counts) if not name.startswith("_")] + ["blocks", "shared_bytes"]
+COUNTS = [name for name in dir(Counts) if not name.startswith("_")]
+COUNTS += ["barriers_per_step", "blocks", "shared_bytes", "stalled_steps"]  # Of the whole kernel
 _LAUNCH = ("block", "tile", "shared", "grid", "layout", "zeroed", "tensor_maps")
 RIGHT = "right"  # The tier below all others
 _MARKS: dict[str, float] = {"right": 50, "budget": 50}
@@ -58,6 +59,7 @@ class Exercise:
     cell: str = ""  # The name that its %%kernel cell was handed out with
     task: str | None = None  # One of TASKS, in place of the plain product
     tiers: list[Budget] = field(default_factory=list)  # In place of one budget
+    also_scaled_by: float = 1  # It must also be right where A and B are this many times as large.
 
     @classmethod
     def named(cls, name: str | Path) -> "Exercise":
@@ -165,6 +167,12 @@ def _checked(terms: Any) -> dict[str, Any]:
     marks = _figures("marks", terms.get("marks", _MARKS), _MARKS)
     if marks.keys() != _MARKS.keys():
         raise InputError('"marks" needs both "right" and "budget".')
+
+    scale = terms.get("also_scaled_by", 1)
+    if type(scale) not in (int, float) or not 1e-15 <= scale <= 1e15:
+        raise InputError('"also_scaled_by" must be a number from 1e-15 to 1e15.')
+    if scale != 1 and terms.get("task"):
+        raise InputError('"also_scaled_by" is for the plain product, and not for a "task".')
 
     hints = terms.get("hints", [])
     if not isinstance(hints, list) or not all(isinstance(each, str) for each in hints):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .execution import Batch
 
 Array = np.ndarray
+_FLOATS = {"f16": 1, "bf16": 1, "f32": 1, "f64": 1, "f16x2": 2, "bf16x2": 2}  # In one register
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Counters:
         self._runs: dict[Stretch, list[int]] = defaultdict(lambda: [0, 0])
         self._known: dict[tuple[int, bool, bytes], Array] = {}
         self.examples: dict[tuple[int, str, str], WarpAccess] = {}
+        self.loop: Counter[str] = Counter()  # The main loop's steps, and what `Overlap` saw in them
 
     @property
     def by_line(self) -> dict[int, Counter[str]]:
@@ -54,6 +56,9 @@ class Counters:
             stretch, (warps, threads) = self._runs.popitem()
             for each in stretch.instructions:
                 self.add(each, "instructions", warps)
+                if each.opcode in ("mul", "fma", "mad", "div"):
+                    lanes = sum(_FLOATS.get(modifier, 0) for modifier in each.modifiers)
+                    self.add(each, "scalar_multiplies", lanes * threads)
                 if each.opcode in ("atom", "red"):
                     self.add(each, "atomics", warps)
                 elif each.opcode in ("fma", "mad") and "f32" in each.modifiers:

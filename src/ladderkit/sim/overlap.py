@@ -2,6 +2,9 @@
 
 A cp.async is in flight until the wait that covers it. A copy through registers is in flight from
 its load until its store. Each block's clock is the number of multiply-adds that it has issued.
+
+A step of a block's main loop runs from one copy to the next that has a multiply-add and a barrier
+before it. That makes no assumption about the size of a tile, or about how it is copied.
 """
 
 import functools
@@ -13,7 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .costs import WARP
-from .ptx.flow import Stretch, reads_and_writes, register_names
+from .ptx.flow import BARRIERS, Stretch, reads_and_writes, register_names
 from .ptx.parser import Instruction
 from .threads import Group
 
@@ -46,7 +49,8 @@ class Timeline:
         for stretch in stretches:
             for each in stretch.instructions:
                 self.totals[stretch] += _multiply_adds(each)
-                if each in marked or (each.opcode == "cp" and not each.is_engine):
+                is_barrier = each.opcode in BARRIERS and not {"warp", "arrive"} & {*each.modifiers}
+                if each in marked or is_barrier or (each.opcode == "cp" and not each.is_engine):
                     self.events[stretch].append((self.totals[stretch], each))
 
 
@@ -55,6 +59,13 @@ def _multiply_adds(each: Instruction) -> int:
         shape = re.search(r"m(\d+)n(\d+)k(\d+)", str(each))
         return math.prod(map(int, shape.groups())) // WARP if shape else 0
     return each.opcode in ("fma", "mad") and "f32" in each.modifiers
+
+
+def _bytes(copy: Instruction) -> int:
+    if copy.opcode == "cp":
+        return int(copy.operands[2].text, 0)
+    sizes = (re.fullmatch(r"[vbfsu](\d+)", each) for each in copy.modifiers)
+    return math.prod(int(each[1]) for each in sizes if each) // 8
 
 
 def _loads_behind(store: Instruction, makers: dict[str, list[Instruction]]) -> list[Instruction]:
@@ -82,6 +93,11 @@ class Overlap:
         self._clock, self._counted_until, self._commits = np.zeros((3, blocks), int)
         # When each load, and each numbered group of cp.async, began
         self._began: dict[Instruction | int, Array] = defaultdict(lambda: np.full(blocks, _NEVER))
+        # For each of those, when its newest bytes were asked for, and how many they are
+        self._newest: dict[Instruction | int, Array] = defaultdict(
+            lambda: np.zeros((2, blocks), int)
+        )
+        self._step_began, self._step_barriers, self._step_bytes = np.zeros((3, blocks), int)
 
     def ran(self, stretch: Stretch, group: Group) -> None:
         events, total = self._timeline.events[stretch], self._timeline.totals[stretch]
@@ -91,8 +107,11 @@ class Overlap:
         here = threads > 0
         for before, each in events:
             now = self._clock + before * threads
-            if each.opcode == "ld":
+            if each.opcode in BARRIERS:
+                self._step_barriers += here
+            elif each.opcode == "ld":
                 self._began[each][here] = now[here]
+                self._ask(each, now, threads * _bytes(each))
             elif each.opcode == "st":
                 self._end(each, now, dict.fromkeys(self._timeline.loads_of[each], here))
             elif "commit_group" in each.modifiers:
@@ -101,11 +120,29 @@ class Overlap:
                 for number in set(self._commits[here].tolist()):
                     starts = np.where(here & (self._commits == number), now, _NEVER)
                     np.minimum(self._began[number], starts, out=self._began[number])
+                    self._ask(number, now, threads * (self._commits == number) * _bytes(each))
             elif "mbarrier" not in each.modifiers:
                 done = self._commits - (int(each.operands[0].text, 0) if each.operands else -1)
                 groups = [key for key in self._began if isinstance(key, int)]
                 self._end(each, now, {number: here & (number < done) for number in groups})
         self._clock += total * threads
+
+    def _ask(self, key: Instruction | int, now: Array, size: Array) -> None:
+        when, newest = self._newest[key]
+        self._newest[key] = np.where(size, [now, newest * (when == now) + size], [when, newest])
+        is_new = (size > 0) & (now > self._step_began) & (self._step_barriers > 0)
+        if is_new.any():
+            ended = is_new & (self._step_began > 0)  # The first step also fills the pipeline.
+            self._add("steps", ended)
+            self._add("barriers", self._step_barriers[ended])
+            self._add("bytes", self._step_bytes[ended])
+            self._step_began[is_new] = now[is_new]
+            self._step_barriers[is_new] = self._step_bytes[is_new] = 0
+        self._step_bytes += size
+
+    def _add(self, name: str, amounts: Array) -> None:
+        if self._launch.counters:
+            self._launch.counters.loop[name] += int(amounts.sum())
 
     def _end(self, at: Instruction, now: Array, landed: dict[Instruction | int, Array]) -> None:
         start = now
@@ -114,6 +151,9 @@ class Overlap:
             if began is not None:
                 start = np.minimum(start, np.where(blocks, began, _NEVER))
                 began[blocks] = _NEVER
+                when, newest = self._newest[key]
+                self._add("stalled bytes", newest[blocks & (when == now)])
+                newest[blocks] = 0
                 self._began |= {key: began} if began.min() < _NEVER else {}
         gained = now - np.clip(self._counted_until, start, now)
         self._counted_until = np.where(gained, now, self._counted_until)

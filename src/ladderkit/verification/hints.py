@@ -48,7 +48,8 @@ def find_hint(kernel: Kernel, fault: Fault) -> str | None:
 
 def _comma_index(source: str) -> str | None:
     code = Scan(source).code
-    if found := re.search(r"\b(?!auto\b)\w+\[[^][(){}<>;=]*,[^][(){}<>;=]*\]", code):
+    index = r"(?:[^][(){}<>;=]|\([^][(){};]*\))*"  # A comma inside parentheses is a call's.
+    if found := re.search(rf"\b(?!auto\b)\w+\[{index},{index}\]", code):
         line = code.count("\n", 0, found.start()) + 1
         return (
             f"{quote(source, line)}\nIn C, the comma in `{found[0]}` drops what stands before it. "

@@ -19,6 +19,10 @@ from .trial import Mismatch, Trial, attempt
 
 _SAMPLE = 192  # Patterns are sought in a corner of C of at most this side.
 _LONGEST_FIT = 2048
+_LO_IS_LOST = (
+    " If the inputs are split into hi and lo, C is hi·hi alone. Are the products with lo missing, "
+    "or scaled down without having been scaled up?"
+)
 
 
 def why_wrong_product(
@@ -33,6 +37,8 @@ def why_wrong_product(
             yield (
                 "This is rounding, not indexing: small integers come out exactly, and the error is "
                 "no more than that of 11-bit values. Do inputs or sums pass through a shorter type?"
+                + _LO_IS_LOST
+                * (kernel.tensor_cores and _is_of_halves(*corner, found))
             )
         if (found.c == np.round(found.c)).all():
             yield "Every result is a whole number. Is the sum, or a tile, declared as an integer?"
@@ -56,22 +62,35 @@ def _close(got: Any, expected: Any, tolerance: float = 1e-2) -> bool:
     return bool(abs(got - expected).max() <= tolerance * abs(expected).max())
 
 
+def _hi(values: Any) -> Any:
+    return values.astype(np.float16).astype(np.float64)
+
+
+def _is_of_halves(a: Any, b: Any, found: Mismatch) -> bool:
+    """Whether C is the product of inputs that were rounded to FP16, and that lost by it."""
+    exact = found.exact[:_SAMPLE, :_SAMPLE]
+    return _close(found.c[:_SAMPLE, :_SAMPLE] - exact, _hi(a) @ _hi(b) - exact, 0.02)
+
+
 def _split_products(a: Any, b: Any, found: Mismatch) -> Iterator[str]:
     """Whether C is made of FP16 halves, with the wrong weights on the small products."""
-    a_hi, b_hi = (each.astype(np.float16).astype(np.float64) for each in (a, b))
+    a_hi, b_hi = _hi(a), _hi(b)
     rest = (found.c[:_SAMPLE, :_SAMPLE] - a_hi @ b_hi).ravel()
-    small = np.stack([(a_hi @ (b - b_hi)).ravel(), ((a - a_hi) @ b_hi).ravel()], axis=1)
+    products = (a_hi @ (b - b_hi), (a - a_hi) @ b_hi, (a - a_hi) @ (b - b_hi))
+    small = np.stack([each.ravel() for each in products], axis=1)
     if len(rest) < 16 or not (np.isfinite(rest).all() and np.isfinite(small).all()):
         return
     weights = np.linalg.lstsq(small, rest, rcond=None)[0]
-    if _close(rest, small @ weights, 0.02) and abs(weights).max() > 0.1:
-        first, second = (f"{round(each, 0 if abs(each) > 9 else 1) + 0:g}" for each in weights)
-        question = "Is a product missing?"
+    if _close(rest, small @ weights, 0.02) and abs(weights[:2]).max() > 0.1:
+        first, second = (f"{round(x, 0 if abs(x) > 9 else 1) + 0:g}" for x in weights[:2])
+        question, extra = "Is a product missing?", ""
         if "0" not in (first, second):
             question = "Is the scale of lo undone, exactly once?"
+        if not _close(rest, small[:, :2] @ weights[:2], 0.02):
+            question, extra = "Is lo·lo taken in place of one?", " + a multiple of lo·lo"
         yield (
-            f"C is hi·hi + {first} × hi·lo + {second} × lo·hi, where hi is a value rounded to FP16 "
-            f"and lo the rest. Both factors should be 1. {question}"
+            f"C is hi·hi + {first} × hi·lo + {second} × lo·hi{extra}, where hi is a value rounded "
+            f"to FP16 and lo the rest. Both factors should be 1. {question}"
         )
 
 
