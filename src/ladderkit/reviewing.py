@@ -112,6 +112,12 @@ class Spending:
     def is_fp32_product(self) -> bool:
         return bool(self.work) and not self.total("tensor_ops")
 
+    @property
+    def keeps_stalling(self) -> bool:
+        """Whether a longer K adds to the tiles that a block waits for with nothing to do."""
+        first = self._ends.stalled_steps if self._ends else self.whole.stalled_steps
+        return self.is_fp32_product and self.whole.stalled_steps > max(first, 1) + 0.25
+
     def has_many(self, name: str, limit: float) -> bool:
         return self.is_fp32_product and self.overall(name) > limit
 
@@ -221,11 +227,10 @@ def _next_steps(spent: Spending) -> Iterator[Finding]:
         yield spent.finding("shared-reuse", "shared_load_wavefronts", text)
     issued = spent.overall("fmas") + spent.overall("tensor_fmas")
     overlap = spent.overall("overlapped_fmas") / issued if issued else 1
-    if overlap < _OVERLAPPED and b"mbarrier" not in code:
-        text = (
-            f"{overlap:.0%} of its multiply-adds are issued while a copy is in "
-            "flight. Start loading the next tiles before multiplying these."
-        )
+    if (overlap < _OVERLAPPED or spent.keeps_stalling) and b"mbarrier" not in code:
+        text = f"{overlap:.0%} of its multiply-adds are issued while a copy is in flight"
+        text += ", but other copies are waited for as soon as they start" * (overlap >= _OVERLAPPED)
+        text += ". Start loading the next tiles before multiplying these."
         yield spent.finding("no-overlap", "global_load_sectors", text)
     share = spent.share("fma_instructions", "instructions")
     if not has_tensor_ops and 0 < share < _LEAN:

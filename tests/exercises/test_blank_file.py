@@ -55,6 +55,11 @@ def test_an_honest_design_reaches_the_top(design):
 SWAPPED = {"8 + threadIdx.y": "8 + threadIdx.x", "* 8 + threadIdx.x;": "* 8 + threadIdx.y;"}
 ROLLED = {"      for (int i = 0; i < TM; ++i)": "#pragma unroll 1\nfor (int i = 0; i < TM; ++i)"}
 FIRST_STEP_ONLY = {"if (FETCH == 0)": "if (k0 > 0)", "if (FETCH != 0)": "if (k0 == 0)"}
+B_NOT_AHEAD = {
+    "= next_b[i]; });": "= fetch(B, K, N, k1 + k, left + n); });",
+    "(Tiles& to) {": "(Tiles& to, int k1 = 0) {",
+    "0) finish(tiles[s ^ 1])": "0) finish(tiles[s ^ 1], k0 + BK)",
+}
 FROM_GLOBAL = {
     "a_tile[y + 16 * i][k] * b_tile[k][x + 16 * j]": (
         "A[(top + y + 16 * i) * K + k0 + k] * B[(k0 + k) * N + left + x + 16 * j]"
@@ -95,6 +100,7 @@ CLIMB = {
     "bank_free": (rung("bank_free"), "conflict-free", "no-overlap"),
     "two buffers and no overlap": (partial(own, FETCH=0), "conflict-free", "no-overlap"),
     "overlap in one step": (partial(own, FIRST_STEP_ONLY), "conflict-free", "no-overlap"),
+    "only A is fetched ahead": (partial(own, B_NOT_AHEAD), "conflict-free", "no-overlap"),
     "half of each sector": (
         partial(own, WIDE=4, PAD=0, A_DOWN=1, FETCH=0),
         "conflict-free",
