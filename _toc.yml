@@ -14,9 +14,17 @@ parts:
       - file: book/academy/08_wmma
       - file: book/academy/09_diagnosis_loop
       - file: book/academy/10_playbook
+  - caption: Above cuBLAS
+    numbered: 1
+    chapters:
       - file: book/academy/11_split
       - file: book/academy/12_mma
       - file: book/academy/13_hopper
+  - caption: On your own
+    numbered: 1
+    chapters:
+      - file: book/academy/14_beyond
+      - file: book/academy/15_blank_file
   - caption: Method
     chapters:
       - file: book/method/benchmark_discipline

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from .compiler import Program, compile_program
 from .compiler.scan import without_comments
-from .device import H100, SIMULATED
+from .device import SIMULATED
 from .dims import Dims
 from .display import Table, Tabular
 from .errors import InputError, NotSimulated, TooLarge, spell_sizes
 from .kernel import Kernel
-from .ladder.base import unmet_need
 from .ladder.rungs import as_kernel
 from .sim import Simulator
 from .sim.code import load_code
@@ -121,7 +121,13 @@ class Trace(Tabular, Counts):
     #: How many steps' worth of copies a block waits for, having multiplied nothing since it asked
     #: for them. A double buffer has 1, its first.
     stalled_steps: float = 0
+    _program: Program = field(compare=False)
     _examples: dict[tuple[int, str, str], WarpAccess] = field(compare=False)
+
+    @property
+    def spill_bytes(self) -> int:
+        """Of one thread. Spills come after the PTX, so the assembler is asked, for sm_80."""
+        return compile_program(self._program, "sm_80").resources.spill_bytes
 
     def line_of(self, text: str) -> int:
         """The number of the first line that contains `text` and spends something."""
@@ -214,11 +220,10 @@ def trace(kernel: Kernel | str, dims: Any = DEFAULT_DIMS) -> Trace:
     kernel = as_kernel(kernel)
     dims = kernel.task.sizes(dims, DEFAULT_DIMS)
     kernel.task.check_simulated(dims)
-    device = H100 if unmet_need(kernel, SIMULATED) else SIMULATED
-    plan = kernel.resolve(dims, device)
+    plan = kernel.resolve(dims, SIMULATED)
     if plan.fallback:
         raise NotSimulated(f"{kernel.label} cannot be traced: {plan.fallback}.")
-    simulator, problem = Simulator(False, count=True, device=device), kernel.pose(dims, "positive")
+    simulator, problem = Simulator(False, count=True), kernel.pose(dims, "positive")
     kernel.start(simulator, problem, problem.values(np))
     counters = simulator.counters[plan.program]
     by_line, loop, blocks = counters.by_line, counters.loop, math.prod(plan.grid)
@@ -235,6 +240,7 @@ def trace(kernel: Kernel | str, dims: Any = DEFAULT_DIMS) -> Trace:
         blocks=blocks,
         barriers_per_step=loop["barriers"] / (loop["steps"] or 1),
         stalled_steps=loop["stalled bytes"] * loop["steps"] / (loop["bytes"] * blocks or 1),
+        _program=plan.program,
         _examples=counters.examples,
     )
 

@@ -58,7 +58,7 @@ def test_another_exercises_cell_is_not_taken(tmp_path):
         submitted(notebook(tmp_path / "a.ipynb", cell("edgy"), OTHER), EXERCISE, [])
 
 
-@pytest.mark.parametrize("name", names())
+@pytest.mark.parametrize("name", [each for each in names() if "mystery" not in each])
 def test_in_a_chapter_there_is_no_doubt(name):
     exercise, notes = Exercise.named(name), []
     kernel = submitted(BOOK / "academy" / f"{exercise.chapter}.ipynb", exercise, notes)

@@ -94,6 +94,7 @@ CLIMB = {
     ),
     "patches of 2 x 2": (partial(own, BM=32, BN=32, TM=2, TN=2), "tiled", "shared-reuse"),
     "a patch in local memory": (partial(own, ROLLED), "tiled", "spills"),
+    "a patch that spills": (partial(lk.mystery, 7), "tiled", "spills"),
     "register_tiled": (rung("register_tiled"), "register-tiled", "bank-conflicts"),
     "a few conflicts": (partial(own, PAD=4, FETCH=0), "register-tiled", "bank-conflicts"),
     "all but the padding": (partial(own, PAD=0), "register-tiled", "bank-conflicts"),

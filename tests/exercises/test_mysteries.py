@@ -17,14 +17,14 @@ import ladderkit as lk
 from ladderkit.benchmarking.profiling import NoProfiler, read_report
 from ladderkit.cli.magic import kernel_from_cell
 from ladderkit.errors import KernelFault
-from ladderkit.exercises import Exercise, names
+from ladderkit.exercises import Exercise
 from ladderkit.inspection.disassembly import find_nvdisasm
 from ladderkit.paths import BOOK, KERNELS, PACKAGE
 from ladderkit.verification import require_sound
 
 M, K, N = DIMS = (128, 64, 128)
 NUMBERS = range(10)
-GRADED = [number for number in NUMBERS if f"09_mystery_{number}" in names()]
+GRADED = NUMBERS[1:]
 CURES = {
     0: {"b_tile[32][32]": "b_tile[32][33]"},
     1: {
