@@ -117,7 +117,7 @@ class SelfSlicing(Sliced):
 class Matvec(SelfSlicing):
     def _most_slices(self, K: int, tiles: int) -> int:
         """Each block already shares out K among its threads, so it needs far more of it."""
-        is_deep = K // 64 > max(tiles, 48)
+        is_deep = max(tiles, 48) < K // 64
         return K // 512 if is_deep else 1
 
 
