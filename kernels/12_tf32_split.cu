@@ -135,7 +135,7 @@ __device__ void load_tile(Tile<HEIGHT, WIDTH, IS_A>& tile, const float* matrix, 
   static_assert(HEIGHT % DOWN == 0, "each tile must divide evenly among the threads");
   const int y = threadIdx.x / ACROSS, x = threadIdx.x % ACROSS * FLOATS;
   const float* first = matrix + size_t(top + y) * cols + left + x;
-#pragma unroll(FLOATS == 4 ? HEIGHT : 4)
+#pragma unroll
   for (int i = 0; i < HEIGHT; i += DOWN)
     copy_async<4 * FLOATS>(tile.at(y + i, x), first + unsigned(i) * cols,
                            top + y + i < rows && left + x < cols);

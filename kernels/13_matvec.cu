@@ -11,10 +11,10 @@
 #define BN 32  // Columns of C for one block
 #endif
 #ifndef THREADS
-#define THREADS 256
+#define THREADS 512
 #endif
 #ifndef AHEAD
-#define AHEAD 2  // Steps whose loads start together
+#define AHEAD 1  // Steps whose loads start together
 #endif
 
 constexpr int TN = BN < 4 ? BN : 4;         // Columns of C for one thread

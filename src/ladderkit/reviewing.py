@@ -164,7 +164,7 @@ def _mistakes(spent: Spending) -> Iterator[tuple[float, Finding]]:
         some = f"{conflicts:.0%}" if conflicts >= 0.01 else "A few"
         text = (
             f"{some} of its shared wavefronts are bank conflicts. Pad the rows, or change "
-            "which lane takes which element."
+            "which lane takes which element. If they are padded already, try another pitch."
         )
         yield 1 / (1 - conflicts), spent.finding("bank-conflicts", "shared_excess_wavefronts", text)
     is_local = spent.share("local_requests", "instructions") >= 0.02
@@ -230,7 +230,8 @@ def _next_steps(spent: Spending) -> Iterator[Finding]:
     if (overlap < _OVERLAPPED or spent.keeps_stalling) and b"mbarrier" not in code:
         text = f"{overlap:.0%} of its multiply-adds are issued while a copy is in flight"
         text += ", but other copies are waited for as soon as they start" * (overlap >= _OVERLAPPED)
-        text += ". Start loading the next tiles before multiplying these."
+        text += ". Start loading the next tiles before multiplying these. If it does, "
+        text += "does a wait cover the next tiles too?"
         yield spent.finding("no-overlap", "global_load_sectors", text)
     share = spent.share("fma_instructions", "instructions")
     if not has_tensor_ops and 0 < share < _LEAN:
@@ -295,7 +296,7 @@ class Review:
         kind = self.findings[0].kind
         if kind == "empty":
             return f"{self._kernel.label}: there is nothing to review yet."
-        what = "its largest waste is" if kind in CURES else "first mend its fault,"
+        what = "the waste to remove next is" if kind in CURES else "first mend its fault,"
         return f"{self._kernel.label}: {what} {kind}."
 
     def _texts(self) -> list[str]:

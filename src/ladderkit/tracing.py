@@ -116,6 +116,7 @@ class Trace(Tabular, Counts):
     source: str
     shared_bytes: int = 0  #: Of one block, static and dynamic.
     blocks: int = 0  #: In the grid.
+    busiest_warp_loads: int = 0  #: The most global load requests that any one warp makes.
     #: A step of the main loop runs from one round of copies to shared memory to the next.
     barriers_per_step: float = 0
     #: How many steps' worth of copies a block waits for, having multiplied nothing since it asked
@@ -238,6 +239,7 @@ def trace(kernel: Kernel | str, dims: Any = DEFAULT_DIMS) -> Trace:
         source=plan.program.text,
         shared_bytes=load_code(plan.program).static_shared + plan.kernel.shared,
         blocks=blocks,
+        busiest_warp_loads=int(max(map(np.max, counters.warp_loads.values()), default=0)),
         barriers_per_step=loop["barriers"] / (loop["steps"] or 1),
         stalled_steps=loop["stalled bytes"] * loop["steps"] / (loop["bytes"] * blocks or 1),
         _program=plan.program,

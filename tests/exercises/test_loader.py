@@ -33,6 +33,10 @@ HONEST = {
     },
 }
 DODGES = {
+    "one warp copies everything": {
+        A_LOOP: "int i = t; t < 32 && i < 32 * 16; i += 32",
+        B_LOOP: "int i = t; t < 32 && i < 16 * 64; i += 32",
+    },
     "eight threads copy A": {A_LOOP: "int i = t; t < 8 && i < 32 * 16; i += 8"},
     "each thread copies a run": {B_LOOP: "int i = 8 * t; i < 8 * t + 8; ++i"},
     "lanes follow the transposed tile": {A_SPLIT: "m = i % 32, k = i / 32"},

@@ -63,7 +63,7 @@ def test_another_honest_style_passes(tmp_path, name, edits):
                 "  float sum": "  if (blockIdx.z) return;\nfloat sum",
             },
             None,
-            "atomics",
+            "busiest_warp_loads",
         ),
         ("13_fetch", {"step % 2": "0"}, None, "race"),
         ("13_multiply", {}, "13_fetch", "tensor_fmas"),

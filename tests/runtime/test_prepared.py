@@ -84,12 +84,23 @@ def test_it_gives_what_the_launches_themselves_give(monkeypatch, name, spoilt):
     c, expected = np.full((2, 16, 16), np.nan, np.float32)
     run = kernel.run_on(gpu.simulator, a, b, expected, dims)
 
-    launches, outcome = calling.prepare(kernel, gpu, dims, a.dtype, ())
+    launches, outcome = calling.prepare(kernel, gpu, dims, a.dtype, (True,) * 3, ())
     launches.run(*map(gpu.place, (0 * b, 0 * b, c.copy())))  # It must not remember these.
     read = launches.run(*map(gpu.place, (a, b, c)))
     assert np.array_equal(c, expected)
     assert outcome.given(read()) == (run.ran, run.fallback)
     assert gpu.allocations <= 2 * 2
+
+
+@pytest.mark.parametrize("orders", ["FCC", "CFC", "CCF", "FFF"])
+def test_it_takes_matrices_that_lie_by_columns(monkeypatch, orders):
+    gpu, dims = Addressed(monkeypatch), (5, 70, 67)
+    matrices = (*normal(dims), np.full((5, 67), np.nan, np.float32))
+    a, b, c = (np.array(each, order=order) for each, order in zip(matrices, orders, strict=True))
+    by_rows = tuple(order == "C" for order in orders)
+    launches, _ = calling.prepare(lk.rung("matvec"), gpu, dims, a.dtype, by_rows, ())
+    launches.run(*(gpu.place(each.ravel("K")) for each in (a, b, c)))
+    assert lk.Reference(a, b).error(c).ok
 
 
 def test_a_slice_of_rows_starts_where_an_arrays_would():

@@ -40,6 +40,11 @@ SCALED = (
 )
 # For the counts that no one line is to blame for
 _TOO_MANY = {
+    "busiest_warp_loads": "One warp does much of the loading. Does every warp take its share?",
+    "local_requests": (
+        "An array whose index is not known when it is compiled lives in local memory, which is "
+        "slow. Give its loops a fixed count, or use shared memory."
+    ),
     "barriers_per_step": "A step runs from one round of copies to the next, at any tile depth.",
     "stalled_steps": (
         "Stalled steps are the tiles that a block waits for, having multiplied nothing since it "
@@ -48,10 +53,12 @@ _TOO_MANY = {
     ),
 }
 _TOO_FEW = {
+    "fmas": "Only FP32 multiply-adds count. What type is the sum?",
+    "sectors_per_load": "Wider loads bring more sectors in each request, and so take fewer.",
     "overlap_share": (
         "Overlap share is the part of the multiply-adds that lies between the start of a copy to "
         "shared memory and the wait for it. For a copy through registers, that wait is the store. "
-        "A copy that is waited for through an mbarrier is not followed."
+        "It follows cp.async and its groups, but not a cuda::pipeline or TMA."
     ),
 }
 
@@ -242,7 +249,9 @@ def assess(exercise: Exercise, kernel: Kernel) -> Grade:
             aside += [SCALED.format(exercise.also_scaled_by)] * (not result.verdict.ok)
         if not result.verdict.ok:
             notes = result.verdict.notes  # Advice to change the exercise's terms leads nowhere.
-            notes[:] = [each for each in notes if not re.search("--(multiples|precision)", each)]
+            notes[:] = [
+                each for each in notes if not re.search("--(multiples|precision|zeroed)", each)
+            ]
             result.failed = [fault.kind for fault in result.verdict.faults] or ["not simulated"]
             result.remarks = aside
             return result
@@ -264,6 +273,8 @@ def _advice(budget: Budget, counts: Trace, source: str) -> Iterator[str]:
         is_over = _count(counts, key) > budget.at_most.get(key, math.inf)
         if meaning := (_TOO_MANY if is_over else _TOO_FEW).get(key):
             yield meaning
+        elif key == "shared_wavefronts" and counts.shared_excess_wavefronts:
+            yield _biggest_spender(counts, "shared_excess_wavefronts", source)
         elif key == "fma_share":
             yield _biggest_overhead(counts, source)
         elif is_over and isinstance(getattr(Counts(), key, None), int):

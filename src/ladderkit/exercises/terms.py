@@ -23,7 +23,14 @@ from .tasks import TASKS
 
 EXERCISES = KERNELS / "exercises"
 COUNTS = [name for name in dir(Counts) if not name.startswith("_")]
-COUNTS += ["barriers_per_step", "blocks", "shared_bytes", "spill_bytes", "stalled_steps"]
+COUNTS += [
+    "barriers_per_step",
+    "blocks",
+    "shared_bytes",
+    "busiest_warp_loads",
+    "spill_bytes",
+    "stalled_steps",
+]
 _LAUNCH = ("block", "tile", "shared", "grid", "layout", "zeroed", "tensor_maps")
 RIGHT = "right"  # The tier below all others
 _MARKS: dict[str, float] = {"right": 50, "budget": 50}

@@ -67,7 +67,7 @@ def choose(dims: Dims, device: Device) -> Rung:
     M, K, N = dims
     fmas, side = M * K * N, min(M, N)
     if side <= (4 * FEW if fmas < TINY_FMAS else FEW):
-        return _filled(_matvec(M, N, device), dims, device)
+        return _matvec(dims, device)
     one_wave = _in_one_wave(dims, device)
     if _has_fast_tensor_cores(device):
         if fmas >= SPLIT_MIN_FMAS and side >= SPLIT_MIN_SIDE and K >= SPLIT_MIN_DEPTH:
@@ -78,13 +78,17 @@ def choose(dims: Dims, device: Device) -> Rung:
     return one_wave or _filling(dims, device)
 
 
-def _matvec(M: int, N: int, device: Device) -> Rung:
+def _matvec(dims: Dims, device: Device) -> Rung:
+    M, _, N = dims
     few = min(FEW, 1 << (min(M, N) - 1).bit_length())
     if N < M:
-        return _kernel("matvec", BM=FEW, BN=few, THREADS=128, AHEAD=1)
-    # Half lines of B, where whole ones would leave SMs without a block.
-    width = 32 if ceil_div(N, 32) >= device.sms else 16
-    return _kernel("matvec", BM=few, BN=width, THREADS=256, AHEAD=2 if few < FEW else 1)
+        return _filled(_kernel("matvec", BM=FEW, BN=few, THREADS=128, AHEAD=1), dims, device)
+    ahead = 2 if few < FEW else 1  # As far as its registers reach
+    wide = _kernel("matvec") if few == 1 else _kernel("matvec", BM=few, THREADS=256, AHEAD=ahead)
+    if _blocks(wide := _filled(wide, dims, device), dims) >= device.sms:
+        return wide
+    # Half lines of B, since whole ones would leave SMs without a block.
+    return _filled(_kernel("matvec", BM=few, BN=16, THREADS=256, AHEAD=ahead), dims, device)
 
 
 def _tf32_split(M: int, N: int, fmas: int) -> Rung:

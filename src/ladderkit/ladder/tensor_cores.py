@@ -234,5 +234,7 @@ def _clustered_blocks(kernel: Rung, dims: Dims) -> int:
 
 
 def _resident_blocks(kernel: Rung, device: Device, dims: Dims) -> int:
-    """A Hopper block stays on its SM and takes tile after tile, so there is one for each SM."""
-    return min(_clustered_blocks(kernel, dims), device.sms - device.sms % kernel.params["CLUSTER"])
+    """A Hopper block stays on its SM and takes tile after tile: the fewest that finish as soon."""
+    cluster: int = kernel.params["CLUSTER"]
+    work = _clustered_blocks(kernel, dims) // cluster
+    return cluster * ceil_div(work, ceil_div(work, max(1, device.sms // cluster)) or 1)

@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..paths import KERNELS
 from . import backend as backends
 from . import tensors
-from .backend import Backend
+from .backend import Backend, Launcher
 
 ALIGNMENT = 32  # The strictest that any rung needs: WMMA's.
 
@@ -96,7 +96,7 @@ def dense(backend: Backend, matrix: Any, dtype: Any) -> Any:
         return matrix
     converted = backend.xp.empty(matrix.shape, dtype)
     if matrix.dtype == np.float32 and is_dense(backend, matrix.T, dtype):
-        _transpose(backend, matrix.T, converted)
+        transpose(backend, matrix.T, converted)
     else:
         copy_into(converted, matrix)
     return converted
@@ -107,11 +107,12 @@ def _transposing_program() -> Program:
     return load_program(KERNELS / "support" / "transpose.cu", "transpose", {})
 
 
-def _transpose(backend: Backend, source: Any, target: Any) -> None:
-    """CuPy's own copy would read one sector for each float."""
+def transpose(backend: Launcher, source: Any, target: Any) -> Any:
+    """For dense floats. CuPy's own copy would read one sector for each float."""
     rows, cols = source.shape
     grid, args = (ceil_div(rows, 64) * ceil_div(cols, 64),), (np.int32(rows), np.int32(cols))
     backend.launch(_transposing_program(), grid, (32, 8), (source, target, *args))
+    return target
 
 
 def copy_into(target: Any, source: Any) -> None:

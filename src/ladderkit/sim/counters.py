@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -48,6 +48,7 @@ class Counters:
         self._runs: dict[Stretch, list[int]] = defaultdict(lambda: [0, 0])
         self._known: dict[tuple[int, bool, bytes], Array] = {}
         self.examples: dict[tuple[int, str, str], WarpAccess] = {}
+        self.warp_loads: dict[tuple[int, int], Any] = defaultdict(int)  # Batch by batch
         self.loop: Counter[str] = Counter()  # The main loop's steps, and what `Overlap` saw in them
 
     @property
@@ -88,7 +89,10 @@ class Counters:
         for space in spaces or ("global", "shared"):
             here = addresses if spaces else np.where(in_space(addresses, space), addresses, IDLE)
             if space == "global":
-                self._global(instruction, kind, here.reshape(-1, WARP), width)
+                warps = here.reshape(-1, WARP)
+                self._global(instruction, kind, warps, width)
+                if kind == "load":
+                    self.warp_loads[batch.first_thread, len(warps)] += (warps != IDLE).any(axis=1)
             elif space == "shared":
                 self._shared(
                     instruction, kind, here.reshape(-1, batch.launch.shape.block_size), width

@@ -58,6 +58,8 @@ def cause_of_race(
             f"on line {waits[-1].line}. Is it before the wait, or missing?"
         )
     if verb != "reads" and (earlier.line or 0) > (later.line or 0):
+        if later.opcode == "cp":
+            return gap, f"Does this copy start before the {sync} that frees its stage?"
         return gap, f"Is a {sync} missing at the end of the loop?"
     fate = "read" if verb == "reads" else "replaced"
     return gap, f"Is a {sync} missing after line {earlier.line}, before the data is {fate}?"
@@ -77,7 +79,8 @@ def _why_in_flight(rival: Rival) -> str:
             )
         return (
             f"The wait on line {waits[-1].line} leaves this copy's group in flight. Does it leave "
-            "one group too many, or is this the wrong stage?"
+            "one group too many, or is this the wrong stage? A wait counts groups, so a step that "
+            "copies nothing must still commit."
         )
     if waits := _waits(rival.before):
         return (

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..compiler import Program
-from ..compiler.scan import statements
+from ..compiler.scan import statements, without_comments
 from ..errors import Fault, quote
 from .names import declared_shape, demangle, parameter_names
 from .ptx.flow import OF_WARPGROUPS
@@ -33,7 +33,7 @@ _UNSET = {
     "staggered": "The unwritten elements lie askew in this fragment, as padding does when rows are "
     "stepped through by the wrong pitch. Is `ldm` the length of a row with its padding?",
 }
-_NO_START = "Does a sum start without `= 0`?"
+_NO_START = "Does a sum start without `= 0`, or a fragment without `fill_fragment`?"
 
 
 @dataclass(frozen=True)
@@ -129,6 +129,7 @@ class Reporter:
             )
         else:
             cause = "Is the array too small for this shape, or are two of its indices swapped?"
+            cause += self._if_swizzled("Or does a swizzle lead out of its row?")
         who = self._shape.name(threads[column])
         return self.finding(
             "out-of-bounds",
@@ -136,6 +137,9 @@ class Reporter:
             f"{who} {access.verb} {what}, but {name} has only {extent}.",
             cause,
         )
+
+    def _if_swizzled(self, question: str) -> str:
+        return f" {question}" * ("^" in without_comments(self._program.text))
 
     def wild_pointer(
         self, instruction: Instruction, verb: str, thread: int, address: int
@@ -152,6 +156,7 @@ class Reporter:
         offset = access.offsets[column]
         element, _ = self._element(access.allocation, offset, access.size)
         cause = "Does every row start at one?"
+        cause += self._if_swizzled("Does the swizzle keep each such piece whole?")
         if access.allocation.space == "shared" and access.allocation.base % align:
             cause = (
                 f"{self.array_name(access.allocation)} itself starts off one, as it follows "

@@ -48,6 +48,8 @@ def why_wrong_product(
     if layout := layout_that_fits(kernel, found):
         yield _transposed(kernel, layout, len(set(trial.dims)) == 1)
     yield from _miscounted_terms(*corner, found)
+    if _close(found.c, found.exact, 1e-6):
+        yield "This is rounding, where sums should be exact. Is a sum divided or scaled on its way?"
     if _close(np.sort(found.c, None), np.sort(found.exact, None), 1e-4):
         yield "The values are right but in the wrong places. Check the index of the store to C."
     term = None
