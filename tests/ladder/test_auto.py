@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ladderkit as lk
-from ladderkit.benchmarking import WIDE_SUITE
+from ladderkit.benchmarking import SUITE
 from ladderkit.cards import CARDS
 from ladderkit.runtime.prepared import Script
 
@@ -52,7 +52,7 @@ def test_a_square_that_python_would_hold_up_takes_one_launch(side):
 
 @pytest.mark.parametrize("card", ["T4", "RTX 4070", "V100", "GTX 1660"])
 def test_slow_tensor_cores_are_left_alone(card):
-    assert {AUTO.choose(dims, card).name for dims in WIDE_SUITE} == {"matvec", "warp_tiled"}
+    assert {AUTO.choose(dims, card).name for dims in SUITE} == {"matvec", "warp_tiled"}
 
 
 @given(st.tuples(*[st.integers(1, 30_000)] * 3), st.sampled_from(list(CARDS.values())))

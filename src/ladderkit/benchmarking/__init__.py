@@ -3,15 +3,6 @@
 from .benchmark import benchmark
 from .results import Benchmark, Row
 from .rows import progress, random_operands
-from .shapes import ALL_SHAPES, SUITE, WIDE_SUITE
+from .shapes import ALL_SHAPES, SUITE
 
-__all__ = [
-    "ALL_SHAPES",
-    "SUITE",
-    "WIDE_SUITE",
-    "Benchmark",
-    "Row",
-    "benchmark",
-    "progress",
-    "random_operands",
-]
+__all__ = ["ALL_SHAPES", "SUITE", "Benchmark", "Row", "benchmark", "progress", "random_operands"]

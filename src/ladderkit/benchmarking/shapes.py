@@ -13,8 +13,7 @@ ALL_SHAPES: tuple[Dims, ...] = (
     (256, 384, 640),
     (511, 513, 1025),
 )
-# The shapes of the playbook.
-SUITE: tuple[Dims, ...] = (
+_ONE_WAY: tuple[Dims, ...] = (
     *((size, size, size) for size in (512, 1000, 1024, 2048, 4096, 8192)),
     (4095, 4097, 4093),
     (256, 384, 640),
@@ -22,8 +21,6 @@ SUITE: tuple[Dims, ...] = (
     (8192, 128, 8192),
     (16, 4096, 4096),
     (64, 16384, 64),
-)
-_ONE_WAY: tuple[Dims, ...] = (
     *((1, 4096, 4096), (1, 768, 50_257), (1, 100_000, 256), (2, 1024, 1024)),  # Vectors
     *((4, 3072, 12_288), (8, 4096, 4096), (32, 1024, 8192), (48, 5120, 5120)),  # Thin
     *((128, 4096, 4096), (192, 2000, 6000), (1024, 16, 8192), (1024, 64, 8192)),  # Thin or shallow
@@ -31,10 +28,8 @@ _ONE_WAY: tuple[Dims, ...] = (
     *((3, 4097, 4095), (37, 1001, 9001), (100, 999, 10_001), (1023, 777, 3001)),  # Odd
     *((size, size, size) for size in (128, 256, 1536)),
 )
-# The shapes that `auto` is judged on: all of those above, and each with M and N swapped.
-WIDE_SUITE: tuple[Dims, ...] = tuple(
-    dict.fromkeys(each for dims in (*SUITE, *_ONE_WAY) for each in (dims, dims[::-1]))
-)
+# The shapes that `auto` is judged on: those, and each with M and N swapped.
+SUITE: tuple[Dims, ...] = tuple(dict.fromkeys([*_ONE_WAY, *(dims[::-1] for dims in _ONE_WAY)]))
 
 
 def read_shapes(path: Path) -> list[Dims]:

@@ -175,7 +175,7 @@ def _bench(options: argparse.Namespace) -> int:
     if options.shapes:
         shapes = read_shapes(options.shapes)
     elif options.all or options.suite:
-        shapes = list(benchmarking.ALL_SHAPES if options.all else benchmarking.WIDE_SUITE)
+        shapes = list(benchmarking.ALL_SHAPES if options.all else benchmarking.SUITE)
     else:
         shapes = [tuple(options.dims or [options.size] * 3)]
     for dims in shapes:
