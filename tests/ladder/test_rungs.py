@@ -60,7 +60,7 @@ def test_split_k(slices, K):
     check(lk.rung("warp_tiled", **SMALL_TILES["warp_tiled"]).split_k(slices), (33, K, 20))
 
 
-@pytest.mark.parametrize(("name", "long"), [("tf32_split", 400), ("matvec", 8500)])
+@pytest.mark.parametrize(("name", "long"), [("tf32_split", 520), ("matvec", 8500)])
 @pytest.mark.parametrize(("odd_k", "odd_n"), [(0, 0), (0, 1), (1, 0), (1, 1)])
 def test_rows_of_any_alignment_in_slices(name, long, odd_k, odd_n):
     kernel, dims = lk.rung(name), (3, long + odd_k, 12 + odd_n)
