@@ -37,6 +37,7 @@ def test_a_small_c_is_sliced_until_it_fills_the_card():
         ((128, 4096, 4096), "tf32_split"),
         ((200, 4096, 4096), "hopper_split"),
         ((3000, 16, 3000), "warp_tiled"),
+        ((100_000, 3, 3), "warp_tiled"),
     ],
 )
 def test_a_shape_and_its_mirror_image_take_the_same_kernel(dims, name):

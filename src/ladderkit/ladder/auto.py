@@ -66,7 +66,8 @@ def choose(dims: Dims, device: Device) -> Rung:
     """The kernel for this shape on this card. The same arguments always give the same answer."""
     M, K, N = dims
     fmas, side = M * K * N, min(M, N)
-    if side <= (4 * FEW if fmas < TINY_FMAS else FEW):
+    is_shallow = K < 512 and max(M, N) > 8192  # Most threads of many blocks would have no k.
+    if side <= (4 * FEW if fmas < TINY_FMAS else FEW) and not is_shallow:
         return _matvec(dims, device)
     one_wave = _in_one_wave(dims, device)
     if _has_fast_tensor_cores(device):
