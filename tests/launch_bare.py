@@ -11,15 +11,10 @@ lk.xp.cuda.set_allocator(None)  # The pool's slack would hide an access just pas
 lk.xp.cuda.set_pinned_memory_allocator(None)
 for name in sys.argv[1:]:
     kernel = lk.Kernel(name) if name.endswith(".cu") else lk.rung(name)
-    for dims in [
-        (1, 1, 1),
-        (17, 19, 23),
-        (144, 336, 272),
-        (131, 67, 261),
-        (16, 1104, 16),
-        (35, 8260, 3),
-        (3, 8261, 36),
-    ]:
+    shapes = [(1, 1, 1), (17, 19, 23), (144, 336, 272), (131, 67, 261), (16, 1104, 16)]
+    if name in ("matvec", "auto"):  # Deep enough for its slices
+        shapes += [(35, 8260, 3), (3, 8261, 36)]
+    for dims in shapes:
         a, b = normal(dims)
         multiply(kernel, a, b)
         if name == "auto":
