@@ -15,10 +15,13 @@ BATCH = "for (int k = 0; k < 64; k += 16) wgmma(sums, a_slice(a, k), b_slice(b, 
 SLICE = "k_begin = blockIdx.z * 128, k_end = min(k_begin + 128, K)"
 
 
-def grade(tmp_path, name, edits, solution_of=None):
+def failed(tmp_path, name, edits, solution_of=None):
+    """Its faults on one awkward shape, which keeps the test short, or else its missed counts."""
     exercise, path = Exercise.named(solution_of or name), tmp_path / "mine.cu"
     path.write_text(edited((EXERCISES / f"{exercise.name}.cu").read_text(encoding="utf-8"), edits))
-    return lk.grade(name, exercise.launched(path))
+    kernel, terms = exercise.launched(path), Exercise.named(name)
+    faults = lk.verify(kernel, (19, 264, 24), live=False).faults
+    return [each.kind for each in faults] or terms.missed(lk.trace(kernel, terms.dims))
 
 
 @pytest.mark.parametrize(
@@ -49,12 +52,11 @@ def grade(tmp_path, name, edits, solution_of=None):
     ],
 )
 def test_another_honest_style_passes(tmp_path, name, edits):
-    result = grade(tmp_path, name, edits)
-    assert result.ok, result
+    assert failed(tmp_path, name, edits) == []
 
 
 @pytest.mark.parametrize(
-    ("name", "edits", "solution_of", "failed"),
+    ("name", "edits", "solution_of", "reason"),
     [
         (
             "10_split_k",
@@ -70,6 +72,5 @@ def test_another_honest_style_passes(tmp_path, name, edits):
         ("13_ring", {}, "13_multiply", "shared_bytes"),
     ],
 )
-def test_a_kernel_without_the_idea_does_not(tmp_path, name, edits, solution_of, failed):
-    result = grade(tmp_path, name, edits, solution_of)
-    assert failed in result.failed, result
+def test_a_kernel_without_the_idea_does_not(tmp_path, name, edits, solution_of, reason):
+    assert reason in failed(tmp_path, name, edits, solution_of)
