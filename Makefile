@@ -44,8 +44,9 @@ author: install ## open book/ itself, to change the course
 bench: install ## time the ladder beside cuBLAS
 	$(PYTHON) -m ladderkit bench $(ARGS)
 
+# In the files' own order, which ends with the chapters, no process is left with a slow file.
 test: install-dev ## run the tests and every chapter
-	$(PYTEST) --dist loadscope $(TESTS) $(ARGS)
+	$(PYTEST) --dist loadscope --no-loadscope-reorder $(TESTS) $(ARGS)
 
 test-gpu: install-dev ## the same on a GPU; fails without one
 	LADDERKIT_BACKEND=gpu $(PYTEST) --dist loadgroup $(TESTS) $(ARGS)

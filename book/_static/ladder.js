@@ -32,7 +32,8 @@ function addSliders(experiment) {
   const panel = element("div", { className: "lk-controls" }, ...controls.map(({ row }) => row));
   panel.addEventListener("input", () => {
     show();
-    spoken.textContent = view.querySelector(".lk-speed, .lk-problem")?.textContent ?? "";
+    const headline = view.querySelector(".lk-speed, .lk-problem");
+    spoken.textContent = headline?.textContent ?? view.querySelector("img")?.alt ?? "";
   });
   const note = experiment.querySelector(":scope > .lk-note");
   note.textContent = "These states are stored, some without their pictures. Run the chapter to draw any.";

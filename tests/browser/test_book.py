@@ -30,6 +30,7 @@ CLIPPED = """boxes => boxes
   .filter(box => box.clientWidth && box.scrollWidth > box.clientWidth + 1)
   .map(box => box.textContent.slice(0, 80))"""
 # The states that are not stored, name no source, or whose figures leave the sliders' screen.
+# One that is only a drawing has no figures to source, and must be read aloud.
 EVERY_STATE = """(experiment, height) => {
   const sliders = [...experiment.querySelectorAll("input[type=range]")];
   const faults = sliders.length ? [] : ["no sliders"];
@@ -41,10 +42,14 @@ EVERY_STATE = """(experiment, height) => {
     if (slider) return;
     sliders[0].dispatchEvent(new Event("input", { bubbles: true }));
     const view = experiment.querySelector(".lk-frame");
-    const figures = view.querySelector("table, .lk-problem") ?? view.querySelector(".lk-speed");
+    const drawing = view.querySelector("table, .lk-speed") ? null : view.querySelector("img");
+    const figures =
+      view.querySelector("table, .lk-problem") ?? view.querySelector(".lk-speed") ?? drawing;
     const reach = figures.getBoundingClientRect().bottom - sliders[0].getBoundingClientRect().top;
     const sourced = /(Measured|Recorded) on|Counted by|Computed by/.test(view.textContent);
-    if (reach > height || !(sourced || view.querySelector(".lk-problem"))) {
+    const said = experiment.querySelector("[aria-live]").textContent;
+    const spoken = said && said === drawing?.alt;
+    if (reach > height || !(sourced || spoken || view.querySelector(".lk-problem"))) {
       faults.push(sliders.map(each => each.ariaValueText) + view.textContent.slice(0, 200));
     }
   };
