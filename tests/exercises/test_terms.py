@@ -126,8 +126,8 @@ ONE_SLICE = {"name": "sgemm_split_k", "bind": {"partial": "C", "depth": "K"}}
 )
 def test_a_wrapper_around_a_rungs_multiply_earns_nothing(terms, source, options):
     rung = lk.rung("warp_tiled", BM=32, BN=32, BK=8, TM=4, TN=4)  # Quick to compile and to run
-    source = "".join(f"#define {name} {value}\n" for name, value in rung.params.items()) + source
-    result = lk.grade(terms(), lk.Kernel(source, rung.block, rung.tile, rung.shared, **options))
+    kernel = lk.Kernel(source, rung.block, rung.tile, rung.shared, params=rung.params, **options)
+    result = lk.grade(terms(), kernel)
     assert (result.right, result.mark) == (True, 0)
 
 
