@@ -17,9 +17,8 @@ T4_SHARED = 64 * 1024
 
 
 def programs(arch):
-    names = [name for name in RUNGS if (name, arch) != ("mma", "70")]
-    if arch not in ("80", "90a"):  # Older cards lack TF32, and `auto` spares the GeForce ones.
-        names.remove("tf32_split")
+    oldest = {"mma": 75, "tf32_split": 80}
+    names = [name for name in RUNGS if int(arch.rstrip("a")) >= oldest.get(name, 0)]
     kernels = [*map(lk.rung, names), lk.rung("auto").choose((16, 4096, 4096), lk.H100)]
     return {p.entry: p for kernel in kernels for p in (kernel.program, *kernel.helpers())}
 

@@ -15,13 +15,10 @@ BATCH = "for (int k = 0; k < 64; k += 16) wgmma(sums, a_slice(a, k), b_slice(b, 
 SLICE = "k_begin = blockIdx.z * 128, k_end = min(k_begin + 128, K)"
 
 
-def failed(tmp_path, name, edits, solution_of=None):
-    """Its faults on one awkward shape, which keeps the test short, or else its missed counts."""
+def grade(tmp_path, name, edits, solution_of=None):
     exercise, path = Exercise.named(solution_of or name), tmp_path / "mine.cu"
     path.write_text(edited((EXERCISES / f"{exercise.name}.cu").read_text(encoding="utf-8"), edits))
-    kernel, terms = exercise.launched(path), Exercise.named(name)
-    faults = lk.verify(kernel, (19, 264, 24), live=False).faults
-    return [each.kind for each in faults] or terms.missed(lk.trace(kernel, terms.dims))
+    return lk.grade(name, exercise.launched(path))
 
 
 @pytest.mark.parametrize(
@@ -52,11 +49,12 @@ def failed(tmp_path, name, edits, solution_of=None):
     ],
 )
 def test_another_honest_style_passes(tmp_path, name, edits):
-    assert failed(tmp_path, name, edits) == []
+    result = grade(tmp_path, name, edits)
+    assert result.ok, result
 
 
 @pytest.mark.parametrize(
-    ("name", "edits", "solution_of", "reason"),
+    ("name", "edits", "solution_of", "failed"),
     [
         (
             "10_split_k",
@@ -72,5 +70,6 @@ def test_another_honest_style_passes(tmp_path, name, edits):
         ("13_ring", {}, "13_multiply", "shared_bytes"),
     ],
 )
-def test_a_kernel_without_the_idea_does_not(tmp_path, name, edits, solution_of, reason):
-    assert reason in failed(tmp_path, name, edits, solution_of)
+def test_a_kernel_without_the_idea_does_not(tmp_path, name, edits, solution_of, failed):
+    result = grade(tmp_path, name, edits, solution_of)
+    assert failed in result.failed, result
