@@ -19,8 +19,7 @@ BIG = (4096, 4096, 4096)
 @pytest.mark.parametrize("dims", benchmarking.ALL_SHAPES)
 def test_the_shipped_recording_says_that_it_is_one(dims):
     result = lk.benchmark(dims=dims, live=False)
-    if result.origin is None:
-        pytest.skip("the kernels have all changed since they were recorded")
+    assert result.origin and not result.missing, "Has a key changed? If it should, `make record`."
     assert result.rows[0].label == "cuBLAS SGEMM"
     assert f"Recorded on {result.origin.card}, {result.origin.date}" in repr(result)
     for row in result:
