@@ -3,7 +3,7 @@
 The limits of each compute capability are from the technical specifications in NVIDIA's CUDA C++
 Programming Guide. Each card's SMs, boost clock, bandwidth and L2 are from NVIDIA's data sheet or
 architecture whitepaper for it, but for the B200's SMs and clock, which are as others report its
-driver to give them. Only the H100's were read from a card here.
+driver to give them. The H100's, and the H200's SMs, clock and L2, were read from a card here.
 """
 
 import re
@@ -18,6 +18,7 @@ _CAPABILITIES = {
     (8, 0): (164, 2048, 32),
     (8, 6): (100, 1536, 16),
     (8, 9): (100, 1536, 24),
+    (9, 0): (228, 2048, 32),
     (10, 0): (228, 2048, 32),
     (12, 0): (100, 1536, 24),
 }
@@ -47,6 +48,7 @@ CARDS = {
     "RTX 4070": _card("NVIDIA GeForce RTX 4070", (8, 9), 46, 2475, 504, 36),
     "RTX 4090": _card("NVIDIA GeForce RTX 4090", (8, 9), 128, 2520, 1008, 72),
     "H100": H100,
+    "H200": _card("NVIDIA H200", (9, 0), 132, 1980, 4800, 60),
     "B200": _card("NVIDIA B200", (10, 0), 148, 1965, 7700, 126),
     "RTX 5070": _card("NVIDIA GeForce RTX 5070", (12, 0), 48, 2512, 672, 48),
     "RTX 5090": _card("NVIDIA GeForce RTX 5090", (12, 0), 170, 2407, 1792, 96),

@@ -10,11 +10,10 @@ from .compiler import compile_simulated, lacks_instructions, needs_hopper
 from .device import H100
 from .dims import ceil_div
 from .display import Table, message
-from .errors import InputError, KernelFault, LadderError, quote, spell_sizes
+from .errors import KernelFault, LadderError, quote, spell_sizes
 from .inspection.occupancy import Occupancy, occupancy
 from .kernel import Kernel
 from .kernel.blank import WHAT_TO_DO, Blank
-from .ladder.auto import Auto
 from .ladder.rungs import as_kernel, rung
 from .ladder.table import FP32_RUNG, LADDER
 from .runtime.backend import card
@@ -208,10 +207,10 @@ def _next_steps(spent: Spending) -> Iterator[Finding]:
     has_tensor_ops = spent.total("tensor_ops") > 0
     most_sectors = _TENSOR_SECTORS if has_tensor_ops else _MANY_SECTORS
     most_wavefronts = _TENSOR_WAVEFRONTS if has_tensor_ops else _MANY_WAVEFRONTS
-    code = compile_simulated(spent.kernel.program).code
+    ptx = compile_simulated(spent.kernel.program)
     sectors, wavefronts = spent.rate("global_load_sectors"), spent.rate("shared_load_wavefronts")
     # wgmma reads its tiles with no load of the threads'.
-    has_tiles = wavefronts > _FEW_WAVEFRONTS or b"wgmma" in code
+    has_tiles = wavefronts > _FEW_WAVEFRONTS or ptx.uses("wgmma")
     if sectors - spent.rate("scattered_sectors") > most_sectors or not has_tiles:
         text = (
             f"It reads {sectors:,.1f} global sectors for 1,000 multiply-adds. Let a block share "
@@ -227,7 +226,7 @@ def _next_steps(spent: Spending) -> Iterator[Finding]:
         yield spent.finding("shared-reuse", "shared_load_wavefronts", text)
     issued = spent.overall("fmas") + spent.overall("tensor_fmas")
     overlap = spent.overall("overlapped_fmas") / issued if issued else 1
-    if (overlap < _OVERLAPPED or spent.keeps_stalling) and b"mbarrier" not in code:
+    if (overlap < _OVERLAPPED or spent.keeps_stalling) and not ptx.uses("mbarrier"):
         text = f"{overlap:.0%} of its multiply-adds are issued while a copy is in flight"
         text += ", but other copies are waited for as soon as they start" * (overlap >= _OVERLAPPED)
         text += ". Start loading the next tiles before multiplying these. If it does, "
@@ -328,8 +327,7 @@ def review(kernel: Kernel | str) -> Review:
     chapter that cures it.
     """
     kernel = as_kernel(kernel)
-    if isinstance(kernel, Auto):
-        raise InputError("auto has no code of its own. Review auto.choose(dims).")
+    kernel.require_own_code()
     if isinstance(kernel, Blank):
         return Review([Finding("empty", None, WHAT_TO_DO)], None, kernel)
     findings, spent = [], None

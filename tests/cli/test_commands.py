@@ -157,6 +157,16 @@ def test_bench_suite_times_auto(run, benchmarks):
         ('"M","K","N"\r\n1,1024,128\r\n64,64,64\r\n', "utf-8-sig"),
         ("m;k;n\n1;1024;128\n64\t64\t64", "utf-16"),
         ('{"source": "mine", "shapes": [[1, 1024, 128], [64, 64, 64]]}', "utf-8"),
+        ("M,N,K\n1,128,1024\n64,64,64", "utf-8"),
+        ("# M N K\n1.0e+00 1.28e+02 1.024e+03\n64.0 64.00 64", "utf-8"),
+        ('#,layer,n,m,k,ms\n1,3x3 conv,128,1,"1,024",#DIV/0!\n2,head#2,64,64,64,\n,,,,,', "cp1252"),
+        ("sep=;\nM;K;N;ms\n1;1024,0;128;0,5\n64;64;64;", "utf-8"),
+        (
+            "# In the order M K N or N K M\n1 1,024 128 proj\n#32 32 32\nMxKxN\n64 x 64 x 64",
+            "utf-8",
+        ),
+        ("proj, 1, 1024, 128\nhead,64,64,64", "utf-8"),
+        ("[[1.0, 1024.0, 128.0], [64, 64, 64]]", "utf-8"),
         (' [{"N": 128, "M": 1, "K": 1024}, [64, 64, 64]]', "utf-8"),
     ],
 )
@@ -170,7 +180,15 @@ def test_bench_takes_a_file_of_shapes(run, benchmarks, tmp_path, text, encoding)
     ("text", "words"),
     [
         ("8 8 8\n\n8 8", "line 3: The shape must be three whole numbers"),
-        ("M,N,K\n8,8,8", "line 1"),  # Another order is not taken for ours.
+        ("8,8,8\n#DIV/0!,8,8", "line 2: The shape must be three whole numbers"),
+        ("M\tK\tN\n#N/A\t8\t8", "line 2: The shape must be three whole numbers"),
+        ("#WERT!;8;8;8", "line 1"),
+        ("1,024 512", "not [1024, 512]"),
+        ("1,024,512", "'024'"),
+        ("512, 256, 1,024", "Name them in a header"),
+        ("M,K,N\n1,512,8,8", "more columns than the header"),
+        ("M;K;N\n1.000;8;8", "'1.000'"),
+        ("8 8 8.5", "'8.5'"),
         ("[[8, 8, 8], [8, 0, 8]]", "shape 2: M, K and N must be at least 1"),
         ('{"sizes": []}', "no JSON list of shapes"),
         ("# none", "has no shapes"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ladderkit as lk
+from ladderkit import compiler
 from ladderkit.errors import InputError, LaunchError
 from ladderkit.kernel import BLANK_C, MAX_GRID_ROWS
 
@@ -227,3 +228,15 @@ def test_the_launch_shape_follows_the_parameters():
 def test_nonsense_options_are_refused(options):
     with pytest.raises(InputError):
         kernel(f"{POINTERS}, int N", **options)
+
+
+@pytest.mark.parametrize("name", ["gemma.cu", "wgmma.mbarrier.bf16.f16.trap;%ctaid.y.cu"])
+def test_only_a_kernels_own_instructions_say_what_it_uses(tmp_path, name):
+    naive = lk.rung("naive").source.replace("sgemm_naive", "mma")
+    (tmp_path / name).write_text(f'#include "07_wmma.cu"\n{naive}', encoding="utf-8")
+    kernel = lk.Kernel(tmp_path / name)
+    assert not kernel.tensor_cores and not compiler.needs_hopper(kernel.program)
+    ptx = compiler.compile_simulated(kernel.program)
+    assert ptx.uses("fma") and ptx.uses("%ctaid.y") and ptx.uses("wmma.mma", anywhere=True)
+    assert not ptx.uses("wgmma", "mbarrier", "bf16", "f16", "trap", "%ctaid.z")
+    assert lk.Kernel(tmp_path / name, name="sgemm_wmma").tensor_cores

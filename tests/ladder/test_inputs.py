@@ -215,3 +215,11 @@ def test_two_streams_do_not_disturb_each_other(name):
     assert [run.ran for run in runs] == [run.ran for _, run in alone]
     lk.xp.cuda.Device().synchronize()
     assert all((c == expected).all() for c, (expected, _) in zip(outputs, alone, strict=True))
+
+
+def test_an_array_is_not_taken_for_a_stream():
+    a, c = np.ones((2, 4, 4), np.float32)
+    with pytest.raises(lk.LadderError, match="stream must be .* as out="):
+        lk.sgemm(a, a, "auto", c)
+    with pytest.raises(lk.LadderError, match="stream must be .* not int"):
+        lk.rung("naive")(*lk.xp.ones((3, 4, 4), np.float32), 4, 4, 4, 4)

@@ -59,3 +59,12 @@ def test_slices_and_auto_are_traced():
     assert sliced.fmas == 128 * 64 * 256 and sliced.label == "warp_tiled in 2 slices"
     assert sliced.global_store_sectors == 2 * lk.trace("warp_tiled", dims).global_store_sectors
     assert lk.trace("auto", dims).label == lk.rung("auto").choose(dims, Simulator().device).label
+
+
+@pytest.mark.parametrize(
+    "ask", [lk.occupancy, lk.sass, lk.show, lambda k: lk.diff("naive", k), lambda k: k.resources()]
+)
+def test_auto_passes_off_no_code_as_its_own(ask):
+    with pytest.raises(lk.LadderError, match="auto has no code of its own"):
+        ask(lk.rung("auto"))
+    assert ask(lk.rung("auto").choose((64, 64, 64), lk.H100))

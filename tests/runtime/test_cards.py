@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 import ladderkit as lk
+from ladderkit.benchmarking import recording
 from ladderkit.benchmarking.recording import Origin
 from ladderkit.cards import CARDS
 from ladderkit.runtime import backend, cublas, gpu
@@ -46,7 +47,7 @@ def test_a_neighbour_is_not_taken_for_a_card(name):
     [
         ("V100", 15.7), ("T4", 8.1), ("GTX 1660", 5.0), ("A100", 19.5), ("RTX 3070", 20.3),
         ("RTX 3090", 35.6), ("L4", 30.3), ("RTX 4070", 29.1), ("RTX 4090", 82.6), ("B200", 75),
-        ("RTX 5070", 30.9), ("RTX 5090", 104.8),
+        ("RTX 5070", 30.9), ("RTX 5090", 104.8), ("H200", 67),
     ],
 )  # fmt: skip
 def test_the_figures_give_the_published_fp32_peak(name, published):
@@ -180,3 +181,18 @@ def test_a_rehearsal_runs_that_cards_ptx_and_names_the_real_one(tmp_path):
     (folder := tmp_path / "René").mkdir()
     found = as_card("T4", REHEARSAL, "gpu", TMPDIR=str(folder))
     assert found == [real.name, "Tesla T4", "mma(BN=128, BK=32, STAGES=2)", 75]
+
+
+def test_a_saved_benchmark_knows_its_card_on_any_machine(tmp_path, monkeypatch):
+    unlisted = replace(lk.card("RTX 3090"), name="NVIDIA A10G", sms=80)
+    monkeypatch.setattr(recording.backends, "installed_card", lambda: unlisted)
+    monkeypatch.setattr(recording, "_versions", lambda: ("a driver", {}))
+    origins = Origin.here(), Origin("NVIDIA H200", "2000-01-01"), Origin("NVIDIA A40", "2000-01-01")
+    monkeypatch.undo()
+    loaded = []
+    for origin in origins:
+        lk.Benchmark((1, 1, 1), (), origin).save(tmp_path / "saved.json")
+        loaded.append(lk.Benchmark.load(tmp_path / "saved.json"))
+    assert loaded[0].card == unlisted and loaded[1].card.bytes_per_second == 4.8e12
+    with pytest.raises(lk.LadderError, match="saved on NVIDIA A40 without"):
+        _ = loaded[2].card

@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import compiler
-from ..device import H100
+from ..cards import listed
+from ..device import H100, Device
 from ..dims import Dims, check_dims
 from ..display import Table, Tabular
 from ..errors import InputError
@@ -46,6 +47,7 @@ class Origin:
     libraries: dict[str, str] = field(default_factory=dict)
     recorded: bool = False  # True when it was not measured by this process.
     rehearsed: str = ""  # The card whose limits and PTX it kept to, if not its own.
+    limits: dict[str, Any] = field(default_factory=dict)  # Of a card that is not in the table
 
     def __str__(self) -> str:
         said = f"{'Recorded' if self.recorded else 'Measured'} on {self.card}, {self.date}."
@@ -53,13 +55,28 @@ class Origin:
         return said + caveat * bool(self.rehearsed)
 
     def saved(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value or name != "rehearsed"}
+        optional = ("rehearsed", "limits")
+        return {key: value for key, value in asdict(self).items() if value or key not in optional}
+
+    @property
+    def device(self) -> Device:
+        """The card, from the table or else as its driver described it."""
+        if self.limits:
+            return Device(**{**self.limits, "capability": tuple(self.limits["capability"])})
+        try:
+            return backends.card(self.card)
+        except InputError:
+            raise InputError(
+                f"This was saved on {self.card} without that card's limits, and the table does "
+                "not have them. Its name is `.origin.card`. Saved again on that card, it has both."
+            ) from None
 
     @classmethod
     def here(cls) -> "Origin":
         real, today = backends.installed_card(), datetime.date.today().isoformat()
         rehearsed = backends.card().name if backends.current().device != real else ""
-        return cls(real.name, today, *_versions(), rehearsed=rehearsed)
+        limits = {} if listed(real.name) else asdict(real)
+        return cls(real.name, today, *_versions(), rehearsed=rehearsed, limits=limits)
 
 
 @functools.cache

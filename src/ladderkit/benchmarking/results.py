@@ -13,7 +13,6 @@ from ..display import Table, Tabular
 from ..errors import InputError, spell_sizes
 from ..kernel import Kernel
 from ..paths import write_atomically
-from ..runtime import backend
 from . import recording
 from .recording import FORMAT_VERSION, NO_RECORDING, Origin
 
@@ -86,7 +85,7 @@ class Benchmark(Tabular):
     @property
     def card(self) -> Device:
         """The card whose speeds these are. For a recording, that may not be yours."""
-        return backend.card(self.origin.card) if self.origin else H100
+        return self.origin.device if self.origin else H100
 
     def table(self) -> Table:
         notes = [f"{spell_sizes(self.dims)}. {self.origin or NO_RECORDING}"]
@@ -155,8 +154,10 @@ class Benchmark(Tabular):
             origin = None
             if "card" in saved:
                 facts = (saved[name] for name in ("card", "date", "driver", "libraries"))
-                origin = replace(Origin(*facts), rehearsed=saved.get("rehearsed", ""))
-                origin = _checked(replace(origin, recorded=True))
+                optional = {name: saved[name] for name in ("rehearsed", "limits") if name in saved}
+                origin = _checked(replace(Origin(*facts), recorded=True, **optional))
+                if origin.limits:
+                    _ = origin.device  # Damage is an error here, and not at the first use.
             rows = tuple(_checked(Row(**row)) for row in saved["rows"])
             if not all(isinstance(label, str) for label in saved["missing"]):
                 raise TypeError(f"`missing` is {json.dumps(saved['missing'])}")

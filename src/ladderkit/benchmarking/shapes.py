@@ -1,12 +1,6 @@
-"""The shapes that the book times, and files of a reader's own."""
+"""The shapes that the book times."""
 
-import json
-import re
-from pathlib import Path
-
-from ..compiler.files import read_text
-from ..dims import Dims, check_dims
-from ..errors import InputError
+from ..dims import Dims
 
 ALL_SHAPES: tuple[Dims, ...] = (
     *((size, size, size) for size in (512, 1024, 2048, 4096)),
@@ -30,32 +24,3 @@ _ONE_WAY: tuple[Dims, ...] = (
 )
 # The shapes that `auto` is judged on: those, and each with M and N swapped.
 SUITE: tuple[Dims, ...] = tuple(dict.fromkeys([*_ONE_WAY, *(dims[::-1] for dims in _ONE_WAY)]))
-
-
-def read_shapes(path: Path) -> list[Dims]:
-    """M, K and N from each line of a file; or from a JSON list, which may be under "shapes"."""
-    text = read_text(path)
-    if text.lstrip().startswith(("[", "{")):
-        try:
-            found = json.loads(text)
-            entries = dict(enumerate(found["shapes"] if isinstance(found, dict) else found, 1))
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path.name} is no JSON list of shapes: {error!r}.") from None
-        unit = "shape"
-    else:
-        lines = (re.findall(r'[^\s,;x×"]+', line.partition("#")[0]) for line in text.split("\n"))
-        entries = {
-            number: [int(word) if word.isdecimal() else word for word in words]
-            for number, words in enumerate(lines, 1)
-            if words and "".join(words).upper() != "MKN"
-        }
-        unit = "line"
-    shapes = []
-    for number, entry in entries.items():
-        try:
-            shapes.append(check_dims(entry, smallest=1))
-        except InputError as error:
-            raise InputError(f"{path.name}, {unit} {number}: {error}") from None
-    if not shapes:
-        raise InputError(f"{path.name} has no shapes. Give M, K and N on each line.")
-    return shapes

@@ -161,9 +161,9 @@ def _grade(options: argparse.Namespace) -> int:
 
 def _bench(options: argparse.Namespace) -> int:
     from .. import benchmarking
-    from ..benchmarking.shapes import read_shapes
     from ..ladder.table import LADDER
     from ..verification import require_sound
+    from .shape_files import read_shapes
 
     # `--rung tiled mine.cu` gives the file to --rung.
     files = options.files + [name for name in options.rung if name.endswith(".cu")]

@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import zipfile
+from dataclasses import asdict
 from pathlib import Path
 
 import platformdirs
@@ -37,7 +38,7 @@ def load(key: object) -> Compiled | None:
 def save(key: object, compiled: Compiled) -> None:
     path, archive = _path(key), io.BytesIO()
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as saved:
-        for name, content in vars(compiled).items():
+        for name, content in asdict(compiled).items():
             saved.writestr(name, content)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -22,10 +22,10 @@ ASSEMBLY_FACTOR = 4  # A cubin gets this many times as long: assembling a large 
 
 _CACHE_FORMAT = 2  # Raise it when compile_afresh changes its options.
 _ERROR = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)$", re.MULTILINE)
-_SINCE_HOPPER = re.compile(
-    r"wgmma\.|setmaxnreg|cp.async.bulk|expect_tx|mbarrier\.try_wait|fence\.proxy|elect\.sync"
-    r"|barrier\.cluster"
-)
+_SINCE_HOPPER = (
+    "wgmma", "setmaxnreg", "cp.async.bulk", "expect_tx", "mbarrier.try_wait", "fence.proxy",
+    "elect.sync", "barrier.cluster",
+)  # fmt: skip
 _OUT_OF_MEMORY = 1  # NVRTC's status
 
 
@@ -93,27 +93,27 @@ def compile_simulated(program: Program) -> Compiled:
 @functools.lru_cache(maxsize=512)
 def needs_hopper(program: Program) -> bool:
     """Whether it uses instructions that came with Hopper, and has no code for older cards."""
-    if not _SINCE_HOPPER.search(program.code):
+    if not re.search("|".join(_SINCE_HOPPER), program.code):  # This saves a compilation.
         return False
     try:
-        older = compile_program(program, SIMULATED_ARCH).code.decode(errors="replace")
+        older = compile_program(program, SIMULATED_ARCH)
     except CompileLimit:
         raise
     except CompileError:
         return True
-    if _SINCE_HOPPER.search(older):
+    if older.uses(*_SINCE_HOPPER, anywhere=True):
         return True
-    if "trap;" not in older:  # Which is what hopper.cuh leaves in their place.
+    if not older.uses("trap", anywhere=True):  # Which is what hopper.cuh leaves in their place.
         return False
-    newer = compile_program(program, HOPPER_ARCH).code.decode("latin-1")
-    return "trap;" not in newer or bool(_SINCE_HOPPER.search(newer))
+    newer = compile_program(program, HOPPER_ARCH)
+    return not newer.uses("trap", anywhere=True) or newer.uses(*_SINCE_HOPPER, anywhere=True)
 
 
 def lacks_instructions(device: Device, program: Program) -> bool:
     """Whether it needs more of Hopper's than the card has. Later cards keep TMA, but not wgmma."""
-    if device.is_hopper or (device.capability > (9, 0) and "wgmma." not in program.code):
+    if device.is_hopper or not needs_hopper(program):
         return False
-    return needs_hopper(program)
+    return device.capability < (9, 0) or compile_simulated(program).uses("wgmma", anywhere=True)
 
 
 def _reads_other_files(program: Program) -> bool:

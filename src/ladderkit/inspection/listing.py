@@ -70,6 +70,7 @@ def _read(source: Source) -> tuple[str, str]:
         source = Path(source)
     if not isinstance(source, Path):
         kernel = as_kernel(source)
+        kernel.require_own_code()
         return kernel.program.filename, kernel.source
     for path in map(renamed, (source, KERNELS / source, KERNELS.parent / source)):
         if path.is_file():

@@ -263,7 +263,7 @@ class Kernel:
     @property
     def tensor_cores(self) -> bool:
         """Whether its own code multiplies on Tensor Cores."""
-        return b"mma." in compile_simulated(self.program).code
+        return compile_simulated(self.program).uses("mma", "wgmma")
 
     @property
     def converts(self) -> bool:
@@ -296,6 +296,9 @@ class Kernel:
         """The kernel with the tile that it has on that card. Only a rung's may differ by card."""
         return self
 
+    def require_own_code(self) -> None:
+        """Refuse a question about code, if the shape decides whose code runs."""
+
     def resolve(self, dims: Dims, device: Device | str | None = None) -> "Plan[Kernel]":
         """What a call of shape (M, K, N) would run, on `device` or else here."""
         device = backends.current().device if device is None else backends.card(device)
@@ -318,6 +321,7 @@ class Kernel:
 
     def resources(self, device: Device | str | None = None) -> Resources:
         """Registers, spills and static shared memory, on `device` or else on `lk.card()`."""
+        self.require_own_code()
         device = backends.card(device)
         return compile_program(self.for_card(device).program, target(device)).resources
 

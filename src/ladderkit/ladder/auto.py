@@ -161,6 +161,12 @@ class Auto(Rung):
         """The kernel that would run, on `device` or else here."""
         return self.resolve(dims, device).kernel
 
+    def require_own_code(self) -> None:
+        raise InputError(
+            "auto has no code of its own: it chooses a kernel for each shape. Ask about "
+            'lk.rung("auto").choose((M, K, N)).'
+        )
+
     def _plan(self, dims: Dims, device: Device) -> Plan[Kernel]:
         return copy.copy(choose(dims, device))._plan(dims, device)
 

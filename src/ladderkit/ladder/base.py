@@ -150,6 +150,7 @@ def unmet_need(kernel: Kernel, device: Device) -> str | None:
 
 def compiled_as(kernel: Kernel, device: Device) -> Kernel:
     """The kernel whose code that card would be given, with no stand-in."""
+    kernel.require_own_code()
     if reason := unmet_need(kernel, device):
         raise InputError(f"{reason}. Name a card that can run it, such as lk.H100.")
     return kernel.for_card(device)

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..compiler import Program, check_shared, compile_program, lacks_instructions, target
 from ..device import MAX_STATIC_SHARED, Device, read_device
-from ..errors import InputError, LaunchError, SetupError
+from ..errors import LaunchError, SetupError
 from ..tensor_map import TensorMap
 
 _CHANGING_FOLDER = threading.Lock()
@@ -208,8 +208,4 @@ class Gpu:
         """Make `stream` current, and give the stream that work will go to."""
         if hasattr(stream, "cuda_stream"):
             stream = self.xp.cuda.Stream.from_external(_ForeignStream(stream.cuda_stream))
-        elif stream is not None and not hasattr(stream, "launch_host_func"):
-            raise InputError(
-                f"stream must be a cupy.cuda.Stream, or PyTorch's, not {type(stream).__name__}."
-            )
         return _OnStream(self.xp.cuda, stream)

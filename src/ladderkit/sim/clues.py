@@ -26,7 +26,7 @@ def clue_to_unset(
         assert allocation.poison is not None
         written = (allocation.poison[:-1] != UNSET).reshape(len(alive), -1)[block]
         is_shared_out = written.sum(axis=0).max() == 1 < written.any(axis=1).sum()
-        return "scattered" if is_shared_out and "__syncthreads" in launch.program.text else None
+        return "scattered" if is_shared_out and "__syncthreads" in launch.program.code else None
 
     mine = access.ids // WARP == thread // WARP
     if "m16n16k16" in access.instruction.modifiers and mine.sum() == 16 * 16:

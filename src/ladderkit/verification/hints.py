@@ -103,7 +103,7 @@ def _grids(kernel: Kernel) -> Iterator[Variant]:
     yield [], kernel
     if kernel.own_grid is not None:
         return
-    if b"%ctaid.y" in compile_simulated(kernel.program).code:
+    if compile_simulated(kernel.program).uses("%ctaid.y"):
         axis = "x" if kernel.rows_on == "y" else "y"
         yield [_advice(f"blockIdx.{axis} counts rows", "rows_on", axis)], kernel.but(rows_on=axis)
     else:
@@ -124,8 +124,8 @@ def _mend(kernel: Kernel, trial: Trial) -> tuple[str, Kernel] | None:
         by_columns = [name for name, order in zip("ABC", layout, strict=True) if order == "c"]
         condition = f"it means {' and '.join(by_columns) or 'nothing'} to be column-major"
         return _advice(condition, "layout", layout), kernel.but(task=Product(layout))
-    code = compile_simulated(kernel.program).code
-    precision = "bf16" if b"bf16" in code else "fp16" if b".f16" in code else "tf32"
+    uses = compile_simulated(kernel.program).uses
+    precision = "bf16" if uses("bf16", "bf16x2") else "fp16" if uses("f16", "f16x2") else "tf32"
     is_near = trial.error and trial.error.frobenius < 4 * UNITS[precision]
     if is_near and kernel.precision == "fp32":
         advice = _advice(f"it rounds to {precision.upper()} on purpose", "precision", precision)
