@@ -62,9 +62,17 @@ def test_slices_and_auto_are_traced():
 
 
 @pytest.mark.parametrize(
-    "ask", [lk.occupancy, lk.sass, lk.show, lambda k: lk.diff("naive", k), lambda k: k.resources()]
+    "ask",
+    [
+        lk.occupancy,
+        lk.sass,
+        lk.show,
+        lambda k: lk.diff("naive", k),
+        lambda k: k.resources(),
+        lk.pictures.warp_layout,
+    ],
 )
 def test_auto_passes_off_no_code_as_its_own(ask):
     with pytest.raises(lk.LadderError, match="auto has no code of its own"):
         ask(lk.rung("auto"))
-    assert ask(lk.rung("auto").choose((64, 64, 64), lk.H100))
+    assert ask(lk.rung("auto").choose((8192, 16, 8192), lk.H100))

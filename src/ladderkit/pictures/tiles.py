@@ -120,6 +120,7 @@ def tiling(kernel: Kernel | str, dims: Dims | None = None, window: int | None = 
     kernel = as_kernel(kernel)
     if dims is not None and isinstance(kernel, Auto):
         kernel = kernel.choose(dims, backend.card())
+    kernel.require_own_code()
     rows, cols = kernel.tile
     M, K, N = check_dims(dims or (4 * max(rows, cols),) * 3, smallest=1)
     m, k, n = (min(size, window or 5 * max(rows, cols)) for size in (M, K, N))
@@ -183,6 +184,7 @@ def warp_layout(kernel: Kernel | str, lane: int = 0) -> Picture:
     For the FP32 rungs: compare "register_tiled", "bank_free" and "warp_tiled".
     """
     kernel = as_kernel(kernel)
+    kernel.require_own_code()
     threads = owners(kernel)
     if threads is None:
         raise InputError(f"warp_layout knows the lanes of the FP32 rungs only, not {kernel.name}.")
