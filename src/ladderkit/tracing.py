@@ -55,7 +55,7 @@ class Counts:
     shared_store_requests: int = 0
     shared_store_wavefronts: int = 0
     shared_store_minimum_wavefronts: int = 0
-    atomics: int = 0  #: Per warp. They are not among the loads and stores.
+    atomics: int = 0  #: Per warp. Each is a store too, and a load if its result is used.
     barriers: int = 0  #: Per block: one for each ``__syncthreads()`` that a block passes.
     fmas: int = 0  #: FP32 fused multiply-adds, per thread: M·K·N for the naive kernel.
     scalar_multiplies: int = 0  #: Of floats of any type, outside the Tensor Cores, per thread.
@@ -122,6 +122,8 @@ class Trace(Tabular, Counts):
     #: How many steps' worth of copies a block waits for, having multiplied nothing since it asked
     #: for them. A double buffer has 1, its first.
     stalled_steps: float = 0
+    #: How many steps pass between asking for a copy and waiting for it: one less than the stages.
+    steps_ahead: float = 0
     _program: Program = field(compare=False)
     _examples: dict[tuple[int, str, str], WarpAccess] = field(compare=False)
 
@@ -242,6 +244,7 @@ def trace(kernel: Kernel | str, dims: Any = DEFAULT_DIMS) -> Trace:
         busiest_warp_loads=int(max(map(np.max, counters.warp_loads.values()), default=0)),
         barriers_per_step=loop["barriers"] / (loop["steps"] or 1),
         stalled_steps=loop["stalled bytes"] * loop["steps"] / (loop["bytes"] * blocks or 1),
+        steps_ahead=loop["fmas in flight"] / (loop["fmas"] or 1),
         _program=plan.program,
         _examples=counters.examples,
     )

@@ -77,6 +77,7 @@ HONEST = [
     ("14_transpose", SWIZZLED_SQUARE),
     ("14_row_sums", {"__shfl_xor_sync": "__shfl_down_sync"}),
     ("14_softmax", ROW_IN_SHARED),
+    ("14_softmax", {"-INFINITY": "-FLT_MAX"}),
 ]
 DODGES = [
     ("14_fused_store", STORE_TWICE, "global_store_sectors"),
@@ -92,6 +93,8 @@ DODGES = [
     ("14_softmax", ROW_IN_LOCAL, "local_requests"),
     ("14_softmax", edited(ROW_IN_SHARED, {" - most": ""}), "wrong-result"),
     ("14_softmax", edited(ROW_IN_SHARED, {"-INFINITY": "0"}), "wrong-result"),
+    ("14_softmax", edited(ROW_IN_SHARED, {"-INFINITY": "-1000"}), "wrong-result"),
+    ("14_softmax", edited(ROW_IN_SHARED, {"-INFINITY": "-1e30f"}), "wrong-result"),
 ]
 
 

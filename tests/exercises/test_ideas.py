@@ -115,6 +115,7 @@ CASES = [
         "sums by atomics",
         {"sum += a * b;": "atomicAdd(&C[row * N + col], a * b);", STORE: ""},
         "atomics",
+        "global_store_sectors",
         zeroed=True,
     ),
     case("03_stage_tiles", "a larger tile", {"16": "32"}, block=(32, 32), tile=32),
@@ -163,7 +164,41 @@ CASES = [
         "a shorter step",
         SHORTER_STEP | {"step * 32": "step * 8"},
     ),
-    case("06_three_stages", "a cautious wait", {"copies<1>": "copies<0>"}, "stalled_steps"),
+    case(
+        "06_three_stages",
+        "a cautious wait",
+        {"copies<1>": "copies<0>"},
+        "stalled_steps",
+        "steps_ahead",
+    ),
+    case("06_three_stages", "two stages", {}, "steps_ahead", source="06_one_barrier"),
+    case(
+        "06_three_stages",
+        "two, by registers",
+        THROUGH_REGISTERS,
+        "steps_ahead",
+        source="06_one_barrier",
+    ),
+    case(
+        "06_three_stages",
+        "two, and a decoy that flies longer",
+        {
+            WAIT: "wait_for_copies<1>();",
+            FIRST: f"{FIRST} commit_copies();",
+            NEXT: f"{NEXT} __shared__ float decoy[2][32][32];"
+            "copy_async<4>(&decoy[stage][y][x], A, false); commit_copies();",
+        },
+        "steps_ahead",
+        source="06_one_barrier",
+    ),
+    case(
+        "06_three_stages",
+        "no copies past the end",
+        {
+            "start_loading(step + 2);": "if ((step + 2) * 32 < K) start_loading(step + 2);",
+            "wait_for_copies<1>();": f"if ((step + 2) * 32 < K) wait_for_copies<1>(); else {WAIT}",
+        },
+    ),
     case(
         "07_lean",
         "other pairs",
@@ -270,7 +305,9 @@ def test_a_budget_sees_the_idea(name, edits, missed, source, launch):
 def test_the_double_buffer_rung_meets_both_its_chapters_budgets():
     first, second = map(Exercise.named, ("06_one_barrier", "06_three_stages"))
     counts = lk.trace("double_buffer", first.dims)
-    assert first.dims == second.dims and not first.missed(counts) + second.missed(counts)
+    deeper = lk.trace(lk.rung("double_buffer", STAGES=3, BK=8), second.dims)
+    assert not first.missed(counts) + second.missed(deeper)
+    assert (counts.steps_ahead, deeper.steps_ahead) == (1, 2)
     assert (counts.barriers_per_step, counts.stalled_steps) == (1, 1)
 
 

@@ -17,10 +17,14 @@ def _normal(rng: np.random.Generator, rows: int, cols: int) -> dict[str, Any]:
 
 
 def _logits(rng: np.random.Generator, rows: int, cols: int) -> dict[str, Any]:
-    """Rows near -200, and rows that spread over hundreds, so the maximum must be subtracted."""
+    """Rows near -200, and rows that spread over hundreds, so the maximum must be subtracted.
+
+    Every fourth is near the lowest float, as a masked row is, so no guess can start the maximum.
+    """
     x = rng.standard_normal((rows, cols), np.float32)
-    x[0::3] -= 200
-    x[1::3] *= 100
+    x[0::4] -= 200
+    x[1::4] *= 100
+    x[3::4] = -3.4e38
     return {"x": x}
 
 

@@ -30,6 +30,7 @@ COUNTS += [
     "busiest_warp_loads",
     "spill_bytes",
     "stalled_steps",
+    "steps_ahead",
 ]
 _LAUNCH = ("block", "tile", "shared", "grid", "layout", "zeroed", "tensor_maps")
 RIGHT = "right"  # The tier below all others
@@ -67,6 +68,7 @@ class Exercise:
     task: str | None = None  # One of TASKS, in place of the plain product
     tiers: list[Budget] = field(default_factory=list)  # In place of one budget
     also_scaled_by: float = 1  # It must also be right where A and B are this many times as large.
+    improve: list[str] | None = None  # The counts that earn marks, if the rest are only conditions
 
     @classmethod
     def named(cls, name: str | Path) -> "Exercise":
@@ -105,6 +107,13 @@ class Exercise:
         """The counts that it limits."""
         return list({key: 0 for each in self.budgets for key in each.at_most | each.at_least})
 
+    @property
+    def asked(self) -> list[str]:
+        """The counts that it asks to improve. Where a starter is wrong, that may be none."""
+        if self.improve is None and self.starter_fails:
+            return [key for key in self.counted if key == self.starter_fails]
+        return self.counted if self.improve is None else self.improve
+
     def missed(self, counts: Counts) -> list[str]:
         """The counts that are outside the budget, or outside any tier's."""
         return list({key: 0 for each in self.budgets for key in each.missed(counts)})
@@ -113,8 +122,8 @@ class Exercise:
     def own_task(self) -> Task | None:
         return TASKS[self.task] if self.task else None
 
-    def launched(self, path: Path, **options: Any) -> Kernel:
-        """The kernel in that file, with the exercise's launch and task."""
+    def launched(self, path: str | Path, **options: Any) -> Kernel:
+        """The kernel in that file or text, with the exercise's launch and task."""
         launch: dict[str, Any] = self.launch | {"tensor_maps": _tensor_maps(self.launch)}
         return Kernel(path, **launch, task=self.own_task, **options)
 
@@ -171,6 +180,10 @@ def _checked(terms: Any) -> dict[str, Any]:
         terms = terms | {"tiers": _tiers(terms)}
     else:
         _budget("", terms)
+    limited = [*terms.get("at_most", {}), *terms.get("at_least", {})]
+    improve = terms.get("improve", [])
+    if not isinstance(improve, list) or any(each not in limited for each in improve):
+        raise InputError('"improve" must be a list of counts from "at_most" and "at_least".')
     marks = _figures("marks", terms.get("marks", _MARKS), _MARKS)
     if marks.keys() != _MARKS.keys():
         raise InputError('"marks" needs both "right" and "budget".')

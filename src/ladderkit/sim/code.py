@@ -40,6 +40,7 @@ class Code:
             for register in registers_in([each.guard, *each.operands])
             if "#" in register.name  # Declared, unlike %tid.x.
         }
+        self.registers_read = {name for each in instructions for name in reads_and_writes(each)[0]}
         self.cell = {
             space: _narrowest_store(instructions, space) for space in ("global", "shared", "local")
         }

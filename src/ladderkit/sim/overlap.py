@@ -98,6 +98,7 @@ class Overlap:
             lambda: np.zeros((2, blocks), int)
         )
         self._step_began, self._step_barriers, self._step_bytes = np.zeros((3, blocks), int)
+        self._step_flight = np.full(blocks, _NEVER)  # The shortest, of the copies that landed in it
 
     def ran(self, stretch: Stretch, group: Group) -> None:
         events, total = self._timeline.events[stretch], self._timeline.totals[stretch]
@@ -136,7 +137,10 @@ class Overlap:
             self._add("steps", ended)
             self._add("barriers", self._step_barriers[ended])
             self._add("bytes", self._step_bytes[ended])
-            self._step_began[is_new] = now[is_new]
+            waited = ended & (self._step_flight < _NEVER)
+            self._add("fmas in flight", self._step_flight[waited])
+            self._add("fmas", (now - self._step_began)[waited])
+            self._step_began[is_new], self._step_flight[is_new] = now[is_new], _NEVER
             self._step_barriers[is_new] = self._step_bytes[is_new] = 0
         self._step_bytes += size
 
@@ -153,6 +157,8 @@ class Overlap:
                 began[blocks] = _NEVER
                 when, newest = self._newest[key]
                 self._add("stalled bytes", newest[blocks & (when == now)])
+                flight = np.where(blocks & (newest > 0), now - when, _NEVER)
+                np.minimum(self._step_flight, flight, out=self._step_flight)
                 newest[blocks] = 0
                 self._began |= {key: began} if began.min() < _NEVER else {}
         gained = now - np.clip(self._counted_until, start, now)

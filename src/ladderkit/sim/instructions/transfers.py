@@ -138,6 +138,10 @@ def atomic(instruction: Instruction, mods: Modifiers) -> Step:
         group, memory, addresses = batch.group, batch.memory, where(batch)
         if releases:
             batch.races.order.release(group.ids)
+        if counters := batch.launch.counters:
+            counters.access(instruction, "store", batch, addresses, dtype.itemsize)
+            if batch.launch.code.registers_read.intersection(register_names(targets)):
+                counters.access(instruction, "load", batch, addresses, dtype.itemsize)
         operands = [group.pick(read(batch.registers.values)) for read in readers]
         incoming = collect_poison(batch, instruction, [sources])
         old, poison = np.zeros((1, group.size), dtype), np.zeros((1, group.size), int)
