@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import settings
 
+from ladderkit import paths
 from ladderkit.runtime import backend
 from ladderkit.runtime.backend import has_gpu
 from ladderkit.sim import Simulator
@@ -15,6 +16,14 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def nobodys_course(tmp_path_factory):
+    """What the tests solve is not recorded as the reader's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(paths, "COURSE", tmp_path_factory.mktemp("checkout") / "my-course")
+        yield
 
 
 @pytest.fixture

@@ -22,6 +22,10 @@ class InputError(LadderError, ValueError):
     """An array, shape, file or parameter cannot be used."""
 
 
+class OffTerms(InputError):
+    """A kernel answers another problem than its exercise's."""
+
+
 class CompileError(LadderError):
     """CUDA source did not compile. `line` is the first faulty line, where it is known."""
 

@@ -13,7 +13,7 @@ from .display import Table, message
 from .errors import KernelFault, LadderError, quote, spell_sizes
 from .inspection.occupancy import Occupancy, occupancy
 from .kernel import Kernel
-from .kernel.blank import WHAT_TO_DO, Blank
+from .kernel.blank import Blank
 from .ladder.rungs import as_kernel, rung
 from .ladder.table import FP32_RUNG, LADDER
 from .runtime.backend import card
@@ -327,9 +327,9 @@ def review(kernel: Kernel | str) -> Review:
     chapter that cures it.
     """
     kernel = as_kernel(kernel)
-    kernel.require_own_code()
     if isinstance(kernel, Blank):
-        return Review([Finding("empty", None, WHAT_TO_DO)], None, kernel)
+        return Review([Finding("empty", None, kernel.reason)], None, kernel)
+    kernel.require_own_code()
     findings, spent = [], None
     try:
         require_sound(kernel)

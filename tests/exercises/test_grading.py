@@ -44,6 +44,8 @@ def test_the_starter_fails_as_intended(name):
     assert Exercise.named(name).starter_fails in result.failed, result
     assert "Solved" not in result._repr_html_()
     assert not result.is_borrowed
+    assert result.mark == 50 * result.right
+    assert not result.right or sorted(result.failed) == sorted(result.exercise.asked)
 
 
 @pytest.mark.parametrize("name", [n for n in exercises.names() if Exercise.named(n).previous])

@@ -18,6 +18,7 @@ from ladderkit.benchmarking.profiling import NoProfiler, read_report
 from ladderkit.cli.magic import kernel_from_cell
 from ladderkit.errors import KernelFault
 from ladderkit.exercises import Exercise
+from ladderkit.exercises.mysteries import other_mystery
 from ladderkit.inspection.disassembly import find_nvdisasm
 from ladderkit.paths import BOOK, KERNELS, PACKAGE
 from ladderkit.verification import require_sound
@@ -129,6 +130,24 @@ def test_a_mend_that_throws_the_design_away_misses_the_budget(number):
         )
         naive = lk.Kernel(swapped, naive.block, naive.tile)
     assert "global_sectors" in exercise.missed(lk.trace(naive, exercise.dims))
+
+
+@pytest.mark.parametrize("number", range(7))
+def test_a_fixed_mystery_counts_only_as_itself(number):
+    for other in {*range(1, 7)} - {number}:
+        result = lk.grade(f"09_mystery_{other}", cured(number))
+        assert not result.right and f"answers 09_mystery_{number}," in result.reason
+
+
+def test_a_copy_that_does_not_say_is_known_by_its_code():
+    for number in GRADED:
+        for cures in (CURES, OTHER_CURES):
+            source = cured(number, cures).source
+            assert other_mystery(f"09_mystery_{number}", source) is None
+            assert number == 1 or other_mystery("09_mystery_1", source)
+            assert number == 2 or other_mystery("09_mystery_2", source)
+    assert other_mystery("09_mystery_1", lk.rung("bank_free").source) is None  # Written anew
+    assert not lk.grade("09_mystery_1", Exercise.named("09_mystery_2").solution()).right
 
 
 def test_the_budgets_of_the_first_six_name_the_same_counts():

@@ -6,9 +6,10 @@ import json
 import pytest
 
 import ladderkit as lk
+from ladderkit import paths
 from ladderkit.cli import main
 from ladderkit.exercises import Exercise
-from ladderkit.paths import BOOK, COPIED, COURSE, PROGRESS
+from ladderkit.paths import BOOK, COPIED, PROGRESS
 
 progress = importlib.import_module("ladderkit.exercises.progress")
 
@@ -49,8 +50,10 @@ def test_a_file_that_cannot_be_read_is_named_and_left_alone(course, text, words,
         lk.progress()
 
 
-def test_the_tests_and_the_authors_never_write_to_a_readers_record(course, monkeypatch):
-    monkeypatch.chdir(BOOK)
-    monkeypatch.setattr(progress, "write_atomically", lambda *_: pytest.fail("It was written."))
+@pytest.mark.parametrize("place", [BOOK / "academy", BOOK.parent])
+def test_a_solve_elsewhere_in_the_checkout_is_kept_in_the_readers_copy(course, monkeypatch, place):
+    monkeypatch.chdir(place)
+    monkeypatch.setattr(paths, "COURSE", course / "not made yet")
     assert lk.predict("08_one_mma", 128).ok
-    assert lk.progress().folder == COURSE and "08_one_mma" in lk.progress().solved
+    assert "08_one_mma" in json.loads((paths.COURSE / PROGRESS).read_text())["solved"]
+    assert lk.progress().folder == paths.COURSE and not (place / PROGRESS).exists()

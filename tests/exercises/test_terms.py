@@ -1,10 +1,13 @@
 """A teacher's own terms, and the marks that they give."""
 
 import json
+import re
 
 import pytest
+from strangers import edited
 
 import ladderkit as lk
+from ladderkit.cli.magic import kernel_from_cell
 from ladderkit.cli.marking import mark_one
 from ladderkit.errors import InputError
 from ladderkit.exercises import Exercise, grading
@@ -207,3 +210,64 @@ def test_terms_that_are_not_there():
         lk.grade("hw9.json", "tiled")
     with pytest.raises(InputError, match="no exercise 'hw9'"):
         lk.grade("hw9", "tiled")
+
+
+def test_only_what_the_terms_ask_to_improve_earns_marks(terms):
+    naive, limits = solution("02_first_kernel"), TERMS["at_most"] | {"atomics": 0}
+    asked = ["global_load_sectors", "barriers"]
+    assert lk.grade(terms(at_most=limits, improve=asked[:1]), naive).mark == 50
+    assert lk.grade(terms(at_most=limits, improve=asked), naive).mark == 75
+    assert lk.grade(terms(at_most=limits, improve=asked[1:]), naive).mark == 50
+    with pytest.raises(InputError, match='"improve" must be a list of counts'):
+        lk.grade(terms(improve=["fmas"]), naive)
+
+
+SQUARE = {"int M, int K, int N) {": "int N) { const int M = N, K = N;"}
+
+
+@pytest.mark.parametrize(
+    ("edits", "options", "words"),
+    [
+        (SQUARE, "", "square matrices only"),
+        ({}, "--bind M=size --bind K=size --bind N=size", "square matrices only"),
+        ({}, "--bind M=size", "square matrices only"),
+        ({"col] = sum": "col] += sum"}, "--zeroed", "--zeroed is set aside"),
+        ({"C[row * N + col]": "C[col * M + row]"}, "--layout rrc", "layout is rrr"),
+        ({}, "--bind M=64", "out-of-bounds"),
+    ],
+)
+def test_an_answer_cannot_change_the_problem(terms, tmp_path, edits, options, words):
+    line, source = f"mine --block 16,16 --tile 16,16 {options}", edited(solution().source, edits)
+    result = lk.grade(terms(), kernel_from_cell(line, source)[1])
+    assert result.mark == 0 and words in repr(result), result
+    (path := tmp_path / "ann.cu").write_text(f"%%kernel {line}\n{source}", encoding="utf-8")
+    row = mark_one(Exercise.named(terms()), "ann.cu", path)
+    assert (row.status, row.mark) == ("wrong", 0)
+
+
+def test_what_the_terms_give_needs_no_asking():
+    for name in ("10_split_k", "14_linear"):
+        exercise = Exercise.named(name)
+        launch = {k: v for k, v in exercise.launch.items() if k not in ("zeroed", "layout")}
+        assert lk.grade(name, lk.Kernel(solution(name).source, **launch)).mark == 100
+
+
+@pytest.mark.parametrize(
+    "atomic", ["atomicAdd((float*)&{}, 0.0f)", "__int_as_float(atomicOr((int*)&{}, 0))"]
+)
+def test_an_atomic_is_traffic_too(atomic):
+    naive = solution("02_first_kernel")
+    source = re.sub(r"\b[AB]\[[^]]*\]", lambda load: atomic.format(load[0]), naive.source)
+    counts, plain = (
+        lk.trace(lk.Kernel(x, naive.block, naive.tile)) for x in (source, naive.source)
+    )
+    assert counts.atomics and counts.global_load_sectors == plain.global_load_sectors
+    summed = lk.trace(solution("10_split_k"))
+    assert summed.global_store_requests == summed.atomics > 0
+    assert summed.global_load_sectors == lk.trace(solution()).global_load_sectors
+
+
+def test_a_tasks_solution_is_borrowed_too():
+    exercise = Exercise.named("14_softmax")
+    result = lk.grade("14_softmax", exercise.launched('#include "exercises/14_softmax.cu"'))
+    assert (result.ok, result.mark) == (True, 0)

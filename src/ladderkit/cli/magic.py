@@ -2,16 +2,22 @@
 
 import argparse
 import keyword
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from ..compiler.scan import without_comments
+from ..compiler.documents import kernel_cell
+from ..compiler.headers import Headers
+from ..compiler.scan import Scan, without_comments
 from ..display import notify, running_shell
 from ..errors import CompileError, InputError, LadderError
 from ..kernel import Kernel, Task
-from ..kernel.blank import WHAT_TO_DO, Blank
+from ..kernel.blank import Blank
 from .options import Parser, add_kernel_options, check_launch, load_kernel
+
+# Such as `%kernel mine --block 32`, `%%kernal mine --block 32`, or such a line made a comment
+MISSPELT_MAGIC = re.compile(r"^[ \t#/]*%[% ]*k\w+((?=.*--(?:block|tile|grid))[ \t].*)", re.M | re.I)
 
 
 def parse_magic(line: str) -> argparse.Namespace:
@@ -19,6 +25,7 @@ def parse_magic(line: str) -> argparse.Namespace:
     parser = Parser(prog="%%kernel", add_help=False)
     parser.add_argument("variable")
     parser.add_argument("--task")
+    parser.add_argument("--exercise")
     add_kernel_options(parser, required=True)
     try:
         words = shlex.split(line)
@@ -27,18 +34,36 @@ def parse_magic(line: str) -> argparse.Namespace:
     return parser.parse_args(words)
 
 
+def variable_in(line: str) -> str:
+    """The name on a `%%kernel` line, even if its options are wrong. "" if there is none."""
+    words = line.split()
+    for before, word in zip(["", *words], words, strict=False):
+        if word.isidentifier() and not re.fullmatch(r"-[DI]|--(?!zeroed)[\w-]+", before):
+            return word
+    return ""
+
+
 def kernel_from_cell(
-    line: str, cell: str, above: int = 0, variables: Mapping[str, Any] | None = None
+    line: str,
+    cell: str,
+    above: str | None = None,
+    variables: Mapping[str, Any] | None = None,
+    headers: Headers | None = None,
 ) -> tuple[str, Kernel]:
     """The variable's name and the kernel, from the text after `%%kernel` and the cell's body.
 
-    `above` counts the blank lines over the magic, so that lines have the numbers beside them.
-    `variables` are the notebook's, among which `--task` names one.
+    `above` is the text over the magic. With it, lines have the numbers that stand beside them.
+    `variables` are the notebook's, among which `--task` names one. `headers` replaces `-I`.
     """
     options = parse_magic(line)
-    name = options.variable
+    name, above = options.variable, above or ""
     if not name.isidentifier() or keyword.iskeyword(name):
         raise InputError(f"{name!r} cannot be the name of a Python variable.")
+    if code := re.search(r"\S.*", Scan(above).code):
+        raise InputError(
+            f"Only comments and lines such as #define may stand above %%kernel, and `{code[0]}` "
+            "does. Move CUDA below that line, and Python to a cell of its own."
+        )
     check_launch(options)
     task = (variables or {}).get(options.task)
     if options.task and not isinstance(task, Task):
@@ -49,48 +74,64 @@ def kernel_from_cell(
         raise InputError(f"The kernel would replace the task {name}. Give it another name.")
     if not without_comments(cell).strip():
         return name, Blank(name)
-    return name, load_kernel("\n" * (above + 1) + cell, options, name, task)
+    options.include = headers or options.include
+    kernel = load_kernel(f"{above}\n{cell}", options, name, task)
+    kernel.exercise = options.exercise
+    return name, kernel
 
 
-def _with_a_body(lines: list[str]) -> list[str]:
-    """IPython refuses a cell magic that has nothing at all below it."""
-    is_bare = len(lines) == 1 and lines[0].split()[:1] == ["%%kernel"]
-    return [*lines, "\n"] if is_bare else lines
+def _magic_first(lines: list[str]) -> list[str]:
+    """IPython sees a magic only on the first line. Its body becomes the whole cell, as typed."""
+    parts = kernel_cell("".join(lines))
+    return [f"%%kernel {parts.line}\n", *lines] if parts else lines
 
 
 class _Magic:
     def __init__(self, shell: Any) -> None:
-        self._shell, self._above = shell, 0
-
-    def before_cell(self, info: Any) -> None:
-        """IPython drops a cell's leading blank lines before a magic sees it."""
-        text = info.raw_cell or ""
-        self._above = text.removesuffix(text.lstrip()).count("\n")
+        self._shell = shell
+        self._made: dict[str, str] = {}  # The variable of each cell, by the cell's id
 
     def kernel(self, line: str, cell: str) -> None:
         """%%kernel NAME --block X[,Y] --tile ROWS[,COLS] [--shared BYTES] [-D NAME=VALUE]
 
         Compiles the cell's CUDA to a Kernel called NAME. It takes the options of `ladderkit check`,
-        and `--task NAME` for an lk.Task of the notebook.
+        `--task NAME` for an lk.Task of the notebook, and `--exercise NAME` if it answers only that.
         """
         variables = self._shell.user_ns
-        # If this cell fails, the next must not judge the kernel that it made last time.
-        for word in line.split():
-            if isinstance(old := variables.get(word), Kernel) and word in (
-                old.name,
-                line.split()[0],
-            ):
-                del variables[word]
+        above, _, body = kernel_cell(cell) or ("", line, cell)
         try:
-            name, made = kernel_from_cell(line, cell, self._above, variables)
+            name, made = kernel_from_cell(line, body, above, variables)
             if isinstance(made, Blank):
-                notify(WHAT_TO_DO)
+                notify(made.reason)
             else:
                 _ = made.binding  # This compiles it.
         except CompileError as error:
             text = str(error).replace("kernel.cu", "this cell", 1)
             raise type(error)(text, error.line) from None
         variables[name] = made
+
+    def after_cell(self, result: Any) -> None:
+        """If a kernel's cell has failed, the next must not judge what it made last time."""
+        if result is None:
+            return
+        text, cell_id = result.info.raw_cell or "", getattr(result.info, "cell_id", None)
+        parts, misspelt = kernel_cell(text), MISSPELT_MAGIC.search(text)
+        line = parts.line if parts else misspelt[1] if misspelt else ""
+        if result.success:
+            self._made.update({cell_id: variable_in(line) if parts else ""} if cell_id else {})
+            return
+        error = result.error_before_exec or result.error_in_exec
+        if isinstance(error, KeyboardInterrupt):
+            cause = "It was interrupted."
+        elif parts:
+            cause = str(error).replace("this cell", "That cell", 1)
+        else:
+            cause = "It does not start with exactly %%kernel, so it was run as Python."
+        variables = self._shell.user_ns
+        for name in {variable_in(line), self._made.get(cell_id or "", "")} - {""}:
+            if name not in variables or isinstance(variables[name], Kernel):
+                advice = f"The cell that makes `{name}` failed. Fix it, and run it again."
+                variables[name] = Blank(name, f"{advice}\n{cause}")
 
 
 def register(shell: Any = None) -> None:
@@ -103,7 +144,7 @@ def register(shell: Any = None) -> None:
         return [f"{type(error).__name__}: {error}"]
 
     magic = _Magic(shell)
-    shell.events.register("pre_run_cell", magic.before_cell)
-    shell.input_transformers_cleanup.append(_with_a_body)
+    shell.events.register("post_run_cell", magic.after_cell)
+    shell.input_transformers_cleanup.insert(0, _magic_first)
     shell.register_magic_function(magic.kernel, "cell", "kernel")
     LadderError._render_traceback_ = without_traceback  # type: ignore[attr-defined]

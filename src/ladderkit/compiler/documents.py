@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from typing import NamedTuple
 
 from ..errors import InputError
 from .scan import blank, without_comments, words
@@ -11,6 +12,32 @@ _FENCED = re.compile(
     r"^[ \t]*```+[ \t]*([\w+]*)[^\n`]*$(.*?)(?:^[ \t]*```+[ \t]*$|\Z)", re.M | re.S
 )
 _LANGUAGES = ("", "c", "cc", "cpp", "c++", "cxx", "cu", "cuda")
+_MAGIC = re.compile(r"^[ \t]*%%kernel(?!\S)(.*)\n?", re.M)
+# In a notebook, any other line that starts with # is a comment.
+_PYTHON_COMMENT = re.compile(
+    r"^[ \t]*#(?!(?:define|undef|include|pragma|if|ifdef|ifndef|elif|else|endif)\b"
+    r"|[ \t]+define[ \t]+[A-Z_]{2,}\w*[ \t]+\(?\d).*",
+    re.M,
+)
+
+
+class KernelCell(NamedTuple):
+    """A cell with a `%%kernel` line: the lines over that, its options, and what is under it."""
+
+    above: str
+    line: str
+    body: str
+
+
+def kernel_cell(text: str) -> KernelCell | None:
+    """The parts of a cell, if it has such a line and that is not inside another magic's text."""
+    found = _MAGIC.search(text)
+    if not found or text[: found.start()].lstrip().startswith("%%"):
+        return None
+    above = _PYTHON_COMMENT.sub("", text[: found.start()])
+    if without_comments(above + "x")[-1] != "x" or any(above.count(x * 3) % 2 for x in "\"'"):
+        return None  # It is inside a comment or a string.
+    return KernelCell(above, found[1].strip(), text[found.end() :])
 
 
 def cuda_in(text: str, filename: str, entry: str | None) -> tuple[str, str | None]:
@@ -73,6 +100,8 @@ def _from_notebook(text: str, filename: str, entry: str) -> tuple[str, str]:
     number, cell = found.popitem()
     note = f"Lines are those of cell {number} of the notebook"
     note += ", the last of several with a kernel. --kernel NAME picks another." if found else "."
+    if parts := kernel_cell(cell):
+        return f"{parts.above}\n{parts.body}", note
     if magic := re.match(r"\s*%%.*", cell):
         return blank(magic[0]) + cell[magic.end() :], note
     return _from_python(re.sub(r"(?m)^[%!].*", "", cell), f"Cell {number} of {filename}"), note

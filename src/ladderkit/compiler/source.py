@@ -4,7 +4,6 @@ NVRTC compiles device code only, and has no standard library. So host code and i
 blanked, and `prelude` declares what kernels need of them. Lines keep their numbers.
 """
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -14,7 +13,8 @@ from ..errors import CompileError, CompileLimit, InputError
 from ..paths import KERNELS, renamed
 from .documents import cuda_in
 from .files import read_text
-from .nvrtc import compile_simulated, include_folders
+from .headers import Headers
+from .nvrtc import compile_simulated
 from .prelude import ALL_OF_CUB, PRELUDE_NAME, prelude
 from .program import Program
 from .scan import (
@@ -35,7 +35,6 @@ from .scan import (
 MAX_HEADERS = 100
 _FILENAME = r"[^\n;{}]+\.(cu|cuh|h|cpp|txt|md|py|ipynb)"
 
-_FIND_IT = "If the kernel needs it, name its folder with -I DIR (in Python, include=)."
 _DEVICE_HEADER = re.compile(
     r"(?:cuda|cub|nv|cooperative_groups)/.*|(?:mma|cooperative_groups|math_constants|cuComplex"
     r"|cuda_(?:fp\d+|bf16|pipeline\w*|awbarrier\w*))\.h"
@@ -54,8 +53,10 @@ class Source:
         if isinstance(origin, str) and re.fullmatch(_FILENAME, origin):
             origin = Path(origin)
         origin = renamed(origin) if isinstance(origin, Path) else origin
-        self._include = _folders(include)
+        self._headers = include if isinstance(include, Headers) else Headers(include)
         self._absent: list[str] = []
+        self._checked: set[str] = set()  # The #include lines that are left for the compiler
+        self._first: list[str] = []  # Those of them that go before all else
         is_file = isinstance(origin, Path)
         # The compiler copies the name into its output, where quotes would break it.
         name = origin.name if isinstance(origin, Path) else "kernel.cu"
@@ -63,7 +64,7 @@ class Source:
         self.text, self._note = cuda_in(read_text(origin), self.filename, entry)
         if not self.text.strip():
             raise InputError(f"{self.filename if is_file else 'The source'} is empty.")
-        self._folder = Path(origin).resolve().parent if is_file else Path.cwd()
+        self._folder = Path(origin).resolve().parent if is_file else self._headers.home()
         self._scans: dict[str, Scan] = {}
         self._add(self.filename, self.text, self._folder if is_file else KERNELS)
         self._survey = Survey(self._scans.values())
@@ -75,33 +76,45 @@ class Source:
         scan = self._scans[name] = Scan(text)
         edits = []
         for line in scan.directives:
-            if not (header := line.header):
-                continue
-            is_standard = line.rest[0] == "<" and _HOST_HEADER.fullmatch(header)
-            tops = (folder, self._folder, *self._include, KERNELS)
-            places = [] if is_standard else [renamed(top / header) for top in tops]
-            if path := next((place.resolve() for place in places if os.path.isfile(place)), None):
-                root = KERNELS if path.is_relative_to(KERNELS) else self._folder
-                known_as = Path(os.path.relpath(path, root)).as_posix()
-                edits.append(_rewrite(text, line, f'#include "{known_as}"'))
-                if known_as not in self._scans:
-                    self._add(known_as, read_text(path), path.parent)
-            elif _DEVICE_HEADER.fullmatch(header) and header != ALL_OF_CUB:
-                continue
-            elif line.rest[0] == "<" or header == ALL_OF_CUB or _HOST_HEADER.fullmatch(header):
-                implied = "#include <cuda_fp16.h>" if header.startswith("cublas") else ""
-                edits.append(_rewrite(text, line, implied))
-            elif not _is_cudas(header):
-                self._absent.append(header)
-                edits.append(_rewrite(text, line, ""))
+            line = self._headers.named_by(line, lambda: macros(self._scans.values()))
+            if line.header:
+                edits.append(_rewrite(text, line, self._follow(line, folder)))
         if edits:
             self._scans[name] = Scan(overwrite(text, edits))
+
+    def _follow(self, line: Directive, folder: Path) -> str:
+        """Take in the line's header, and give what the compiler gets in place of the line."""
+        header, headers = line.header, self._headers
+        is_angled, is_hosts = line.rest[0] == "<", _HOST_HEADER.fullmatch(header)
+        found = None if is_angled and is_hosts else headers.find(header, folder, self._folder)
+        is_devices = _DEVICE_HEADER.fullmatch(header) and header != ALL_OF_CUB
+        if found:
+            known_as, path = found
+            if known_as not in self._scans:
+                self._add(known_as, read_text(path), path.parent)
+            kept = f'#include "{known_as}"'
+        elif not is_devices and (is_angled or is_hosts or header == ALL_OF_CUB):
+            kept = "#include <cuda_fp16.h>" if header.startswith("cublas") else ""
+        elif headers.is_cudas(header) or (is_devices and not headers.is_sealed):
+            kept = f"#include <{header}>"
+        else:
+            self._absent.append(header)
+            kept = ""
+        self._checked.update([kept] if kept else [])
+        if headers.is_sealed and kept.startswith(("#include <cub/", "#include <thrust/")):
+            self._first.append(kept)  # They build paths from macros, so none of its may be set yet.
+            return ""
+        return kept
+
+    def _sealed(self, scans: Mapping[str, str]) -> dict[str, str]:
+        return {name: self._headers.sealed(text, self._checked) for name, text in scans.items()}
 
     def notes(self, params: Iterable[str]) -> list[str]:
         """What was passed over: parts of a document, headers, and `params` that nothing uses."""
         used = words(" ".join(without_comments(scan.text) for scan in self._scans.values()))
         notes = [self._note] if self._note else []
-        notes += [f'"{name}" was not found, and was left out. {_FIND_IT}' for name in self._absent]
+        for name in self._absent:
+            notes.append(f'"{name}" was not found, and was left out. {self._headers.absent}')
         for name in sorted(set(params) - used - {"NDEBUG"}):
             alike = [f" Is {word} meant?" for word in sorted(used) if word.lower() == name.lower()]
             notes.append(f"`{name}` was set, but occurs nowhere in the source.{''.join(alike[:1])}")
@@ -142,13 +155,23 @@ class Source:
             guard = line.rest if line.verb == "ifndef" else None
         return {name: value for name, value in values.items() if value is not None}
 
+    @property
+    def lacks_headers(self) -> bool:
+        return bool(self._absent)
+
+    def _kernels(self, scans: Iterable[Scan]) -> list[Declaration]:
+        return [each for each in declarations(scans) if self._survey.is_kernel(each)]
+
+    @property
+    def candidates(self) -> list[Declaration]:
+        """The kernels that could be a multiply: the file's own, or else its headers'."""
+        main, *others = self._scans.values()
+        found = self._kernels([main]) or self._kernels(others)
+        return [each for each in found if _pointers(each) >= 3] or found
+
     def kernel(self, name: str | None) -> Declaration:
         """The kernel of that name; without a name, the only one that could be a multiply."""
-        by_file = [
-            [each for each in scan.declarations if self._survey.is_kernel(each)]
-            for scan in self._scans.values()
-        ]
-        found = [each for kernels in by_file for each in kernels]
+        found = self._kernels(self._scans.values())
         if not found:
             self._blame_signature()
             if (pasted := pasted_character(self.text)) and "global" in self.text:
@@ -156,8 +179,7 @@ class Source:
             raise InputError(f"{self.filename} has no __global__ function.")
         listed = ", ".join(dict.fromkeys(each.qualified for each in found))
         if name is None:
-            found = by_file[0] or found
-            found = [each for each in found if _pointers(each) >= 3] or found
+            found = self.candidates
         else:
             wanted = name.partition("<")[0].strip().removeprefix("::")
             found = [each for each in found if wanted in (each.qualified, each.function)]
@@ -180,10 +202,11 @@ class Source:
         """If a kernel is there and cannot be read, as when it lacks a `)`, let the compiler say."""
         main, *_ = self._scans.values()
         if mark := re.search(r"\b__global__\b", main.code):
-            headers = [(name, scan.text) for name, scan in self._scans.items() if scan is not main]
+            headers = self._sealed({name: scan.text for name, scan in self._scans.items()})
+            text = headers.pop(self.filename)
             line = main.code.count("\n", 0, mark.start()) + 1
             try:
-                compile_simulated(Program(main.text, "0", self.filename, headers=tuple(headers)))
+                compile_simulated(Program(text, "0", self.filename, headers=tuple(headers.items())))
             except CompileError as error:
                 if (error.line or 0) >= line:  # An earlier one is about host code.
                     raise
@@ -211,6 +234,8 @@ class Source:
 
     def program(self, name: str | None = None, params: Mapping[str, Any] | None = None) -> Program:
         """The kernel `name`, with `params` in place of the `#define` lines."""
+        if name and not name.isprintable():
+            raise InputError(f"{name!r} cannot be the name of a kernel.")
         params, defaults = params or {}, self.defaults
         template = self.template_arguments(name, params)
         entry = self.kernel(name).qualified
@@ -228,11 +253,14 @@ class Source:
         undefined = {k: v for k, v in sorted(changed.items()) if k not in {*defined, *template}}
         self._refuse_constants(undefined, scans)
         options = [f"-D{key}={value}" for key, value in undefined.items()]
+        preamble = [prelude(scans, " ".join([entry, *changed.values()])), *self._first]
+        if self._headers.is_sealed:  # An option would be in force for those headers.
+            options, preamble = [], preamble + [f"#define {k} {v}" for k, v in undefined.items()]
         if any(map(Survey(scans.values()).has_unmarked_functions, declarations(scans.values()))):
             options.append("-default-device")
 
-        texts = {file: _redefine(scan, changed) for file, scan in scans.items()}
-        if declared := prelude(scans, " ".join([entry, *changed.values()])):
+        texts = self._sealed({file: _redefine(scan, changed) for file, scan in scans.items()})
+        if declared := "\n".join(filter(None, preamble)):
             texts[PRELUDE_NAME] = declared
             options.append(f"--pre-include={PRELUDE_NAME}")
         text = texts.pop(self.filename)
@@ -254,18 +282,6 @@ class Source:
                     f"{key} is a C++ constant in {self.filename}, so it cannot be set from "
                     f"outside. Edit it there, or make it `#define {key} ...`."
                 )
-
-
-def _folders(include: Any) -> list[Path]:
-    listed = include if isinstance(include, list | tuple) else [include]
-    for each in listed:
-        if not isinstance(each, str | Path) or not os.path.isdir(each):
-            raise InputError(f"Headers cannot be sought in {str(each)!r}: it is not a folder.")
-    return [Path(each).resolve() for each in listed]
-
-
-def _is_cudas(header: str) -> bool:
-    return any(os.path.isfile(Path(folder, header)) for folder in include_folders())
 
 
 def load_program(

@@ -14,26 +14,20 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ..compiler.program import Program
-from ..compiler.scan import Scan, declarations, expand, without_comments, words
 from ..display import Table, folded, message
-from ..errors import InputError, LadderError, SetupError, public, quote, spell_sizes
+from ..errors import LadderError, SetupError, public, quote, spell_sizes
 from ..inspection.listing import show
 from ..kernel import Kernel, Product
-from ..kernel.mapped import multiples_for
 from ..kernel.problem import Problem
 from ..kernel.task import Types
 from ..ladder.rungs import as_kernel
-from ..paths import KERNELS
 from ..tracing import Counts, Trace, trace
 from ..verification import Verdict, verify
 from .progress import mark_solved
+from .rules import borrows_answer, on_terms, set_aside
 from .terms import EXERCISES, RIGHT, Budget, Exercise
 
 BORROWED = "This is the course's own code, so it earns no marks and is not recorded as solved."
-OWN_TASK = "This exercise is the plain product, C = A · B, so the kernel's own task is set aside."
 SCALED = (
     "It is right on values near 1, but this exercise also has values near {:g}. Does a value, or a "
     "part of one, leave the range in which its type keeps all its digits?"
@@ -55,6 +49,10 @@ _TOO_MANY = {
 _TOO_FEW = {
     "fmas": "Only FP32 multiply-adds count. What type is the sum?",
     "sectors_per_load": "Wider loads bring more sectors in each request, and so take fewer.",
+    "steps_ahead": (
+        "Steps ahead counts the steps between asking for a tile and waiting for it. Two stages "
+        "allow 1, and three allow 2."
+    ),
     "overlap_share": (
         "Overlap share is the part of the multiply-adds that lies between the start of a copy to "
         "shared memory and the wait for it. For a copy through registers, that wait is the store. "
@@ -93,7 +91,7 @@ class Grade:
     counts: Trace | None = None
     remarks: list[str] = field(default_factory=list)
     error: LadderError | None = None  # What kept it from being judged
-    is_borrowed: bool = False  # It is a rung, or runs the multiply of a course file.
+    is_borrowed: bool = False  # It is a rung, or runs the answer of a course file.
 
     @property
     def ok(self) -> bool:
@@ -122,12 +120,18 @@ class Grade:
 
     @property
     def mark(self) -> float:
-        """Nothing unless it is right. The budget's marks are shared among its tiers or counts."""
+        """Nothing unless it is right. The budget's marks are shared among its tiers, or else among
+        the counts that it asks to improve, once all the others are met.
+        """
         if not self.right or self.is_borrowed:
             return 0
-        marks, tiers = self.exercise.marks, self.exercise.tiers
-        share = 1 - len(self.failed) / len(self.exercise.counted)
-        share = len(self._climbed()) / len(tiers) if tiers else share
+        marks, tiers, asked = self.exercise.marks, self.exercise.tiers, set(self.exercise.asked)
+        if tiers:
+            share = len(self._climbed()) / len(tiers)
+        elif asked.issuperset(self.failed):
+            share = 1 - len(self.failed) / (len(asked) or 1)
+        else:
+            share = 0
         return round(marks["right"] + marks["budget"] * share, 2)
 
     @property
@@ -236,10 +240,10 @@ def grade(name: str | Path, kernel: Kernel | str) -> Grade:
 
 def assess(exercise: Exercise, kernel: Kernel) -> Grade:
     """As `grade`, with no record kept."""
-    aside = [] if exercise.task or isinstance(kernel.task, Product) else [OWN_TASK]
-    result = Grade(exercise, is_borrowed=kernel.trusted or _borrows_multiply(kernel.program))
+    aside = set_aside(exercise, kernel)
+    result = Grade(exercise, is_borrowed=kernel.trusted or borrows_answer(kernel.program))
     try:
-        kernel = _on_terms(exercise, kernel)
+        kernel = on_terms(exercise, kernel)
         result.verdict = verify(kernel, live=False)
         if result.verdict.ok:  # The budget's own shape may be larger than any that verify chose.
             result.verdict = verify(kernel, exercise.dims, live=False)
@@ -250,7 +254,9 @@ def assess(exercise: Exercise, kernel: Kernel) -> Grade:
         if not result.verdict.ok:
             notes = result.verdict.notes  # Advice to change the exercise's terms leads nowhere.
             notes[:] = [
-                each for each in notes if not re.search("--(multiples|precision|zeroed)", each)
+                each
+                for each in notes
+                if not re.search("--(multiples|precision|zeroed|layout)", each)
             ]
             result.failed = [fault.kind for fault in result.verdict.faults] or ["not simulated"]
             result.remarks = aside
@@ -279,45 +285,6 @@ def _advice(budget: Budget, counts: Trace, source: str) -> Iterator[str]:
             yield _biggest_overhead(counts, source)
         elif is_over and isinstance(getattr(Counts(), key, None), int):
             yield _biggest_spender(counts, key, source)
-
-
-def _on_terms(exercise: Exercise, kernel: Kernel) -> Kernel:
-    """The launch is the reader's, as is a layout that the terms leave open. The rest is not."""
-    if kernel.trusted:  # It is right on every shape.
-        if exercise.task:
-            raise InputError(f"{kernel.name} is the plain product, and this exercise is not.")
-        return kernel
-    task = exercise.own_task or Product(exercise.launch.get("layout", kernel.layout))
-    kernel = kernel.but(multiples=exercise.multiples, task=task, asked_precision=None)
-    if exercise.task:
-        sizes = (np.dtype(each.dtype).itemsize for each in kernel.types.values() if each.is_pointer)
-        if min(sizes, default=4) < np.dtype(exercise.dtype).itemsize:
-            raise InputError(f"In this exercise the arrays are {exercise.dtype}.")
-        return kernel
-    if _is_cheaper(kernel, exercise.dtype):
-        raise InputError(f"In this exercise A and B are {exercise.dtype}, and C is float32.")
-    maps = kernel.tensor_maps if exercise.launch.get("tensor_maps") else {}
-    return kernel.but(multiples=multiples_for(maps, kernel.types, kernel.layout, kernel.multiples))
-
-
-def _borrows_multiply(program: Program) -> bool:
-    """Whether it runs a whole multiply from a course file. Helpers like `ldmatrix` are fair."""
-    headers = dict(program.headers)
-    ours = {name for name in headers if name.endswith(".cu") and (KERNELS / name).is_file()}
-    own = [program.entry, program.text, *(headers[name] for name in headers.keys() - ours)]
-    offered = declarations(Scan(headers[name]) for name in ours)
-    calls = {each.function: words(each.code) for each in offered if each.function}
-    used = expand(words(" ".join(map(without_comments, own))), calls)
-    return any(
-        each.function in used and {"C", "M", "K", "N"} <= set(each.parameter_names)
-        for each in offered
-    )
-
-
-def _is_cheaper(kernel: Kernel, dtype: str) -> bool:
-    """Shorter types would move fewer bytes or get a looser bound, and integers do no FMAs."""
-    is_short = kernel.dtype.itemsize < np.dtype(dtype).itemsize or kernel.precision == "integer"
-    return is_short or np.dtype(kernel.types.get("D", kernel.types["C"]).dtype).itemsize < 4
 
 
 def _biggest_spender(counts: Trace, key: str, source: str) -> str:

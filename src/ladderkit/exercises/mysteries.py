@@ -1,8 +1,13 @@
 """The kernels to diagnose in the chapter on the diagnosis loop. Nothing here gives one away."""
 
+import difflib
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from ..compiler.files import read_text
+from ..compiler.scan import without_comments
 from ..display import running_shell
 from ..errors import InputError
 from ..kernel import Kernel
@@ -19,6 +24,9 @@ _LAUNCHES: dict[int, dict[str, Any]] = {
     8: {"block": (32, 4), "tile": (32, 32), "multiples": 32},
     9: {"block": 128, "tile": (64, 128), "shared": 49152, "tensor_maps": _BOXES},
 }
+# Shares of tokens in common: with a mystery, to be its copy, and by how much more than with another
+_A_COPY, _PLAINLY = 0.9, 0.06
+_MOST_TOKENS = 2000  # Comparing takes their square, and no mystery has half as many.
 
 
 class Mystery(Kernel):
@@ -34,6 +42,7 @@ class Mystery(Kernel):
         ]
         if self.multiples != (1, 1, 1) and not self.tensor_maps:  # Maps bring their own.
             options.append("--multiples {},{},{}".format(*self.multiples))
+        options.append(f"--exercise {self.exercise}")
         return f"%%kernel mine {' '.join(options)}\n{self.source.rstrip()}"
 
     def edit(self) -> None:
@@ -59,5 +68,34 @@ def mystery(number: int) -> Mystery:
     """
     if type(number) is not int or number not in _LAUNCHES:
         raise InputError(f"The mysteries are numbered 0 to {max(_LAUNCHES)}, not {number!r}.")
-    path = KERNELS / "mysteries" / f"mystery_{number}.cu"
-    return Mystery(path, **_LAUNCHES[number], label=f"mystery {number}")
+    made = Mystery(_path(number), **_LAUNCHES[number], label=f"mystery {number}")
+    return made.but(exercise=_exercise(number))
+
+
+def _path(number: int) -> Path:
+    return KERNELS / "mysteries" / f"mystery_{number}.cu"
+
+
+def _exercise(number: int) -> str:
+    return f"09_mystery_{number}"
+
+
+def other_mystery(name: str, source: str) -> str | None:
+    """The mystery that `source` is plainly a copy of, if the exercise `name` is another one.
+
+    Once fixed, some mysteries are the same program. Only a cell's --exercise tells those apart.
+    """
+    paths = {_exercise(number): _path(number) for number in _LAUNCHES}
+    if name not in paths:
+        return None
+    mine = _tokens(source)[:_MOST_TOKENS]
+    likeness = {
+        each: difflib.SequenceMatcher(None, mine, _tokens(read_text(path)), False).ratio()
+        for each, path in paths.items()
+    }
+    nearest = max(likeness, key=likeness.__getitem__)
+    return nearest if likeness[nearest] > max(_A_COPY, likeness[name] + _PLAINLY) else None
+
+
+def _tokens(source: str) -> list[str]:
+    return re.findall(r"\w+|\S", without_comments(source))

@@ -54,12 +54,10 @@ def progress(folder: str | Path | None = None) -> Progress:
 def mark_solved(name: str) -> None:
     """Never raises: a grade matters more than its record."""
     folder, today = readers_folder(), datetime.date.today().isoformat()
-    if not Path.cwd().is_relative_to(folder):  # Such as the tests, or an author's own run
-        _unsaved.setdefault(name, today)
-        return
     try:
         if name not in (solved := _read(folder)):
             saved = {"format_version": FORMAT_VERSION, "solved": {**solved, name: today}}
+            folder.mkdir(exist_ok=True)
             write_atomically(folder / PROGRESS, json.dumps(saved, indent=1) + "\n")
     except (InputError, OSError) as error:
         _unsaved.setdefault(name, today)

@@ -1,4 +1,4 @@
-"""`Blank`: what an empty `%%kernel` cell gives, so that the cells below it still run."""
+"""`Blank`: what an empty or failed `%%kernel` cell gives, so that the cells below it say why."""
 
 from ..errors import CompileError
 from .binding import Binding
@@ -13,9 +13,13 @@ WHAT_TO_DO = (
 class Blank(Kernel):
     """It never compiles, and says why to whoever would run it."""
 
-    def __init__(self, label: str) -> None:
+    def __init__(self, label: str, reason: str = WHAT_TO_DO) -> None:
+        self.reason = reason
         super().__init__("__global__ void blank() {}", label=label)
+
+    def require_own_code(self) -> None:
+        raise CompileError(self.reason)
 
     @property
     def binding(self) -> Binding:
-        raise CompileError(WHAT_TO_DO)
+        raise CompileError(self.reason)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..compiler import Resources, compile_program, compile_simulated, target
+from ..compiler.headers import Headers
 from ..compiler.source import Source
 from ..device import Device
 from ..dims import Dims, by_name, ceil_div, check_dims, check_product
@@ -79,6 +80,8 @@ class Kernel:
     trusted = False
     #: M, K and N must be multiples of these for the kernel's own code to run, and no fallback.
     multiples: Dims = (1, 1, 1)
+    #: The exercise that it answers, if its cell says so.
+    exercise: str | None = None
 
     def __init__(
         self,
@@ -99,7 +102,7 @@ class Kernel:
         grid: Pair | str | Callable[..., Pair] | None = None,
         precision: str | None = None,
         zeroed: bool = False,
-        include: Sequence[str | Path] | str | Path = (),
+        include: Sequence[str | Path] | str | Path | Headers = (),
         card: str | Device | None = None,
         tensor_maps: Mapping[str, TensorMap] | None = None,
     ) -> None:
@@ -210,6 +213,11 @@ class Kernel:
         """What a reader should know of how the source was read."""
         shapes_use_them = any(map(callable, (*self._shape, self.own_grid)))
         return self._files.notes({} if shapes_use_them else self.params)
+
+    @property
+    def lacks_headers(self) -> bool:
+        """Whether it includes a file that was not found."""
+        return self._files.lacks_headers
 
     @cached_property
     def types(self) -> dict[str, Parameter]:
