@@ -3,9 +3,12 @@
 import csv
 import io
 import json
+import zipfile
+from dataclasses import replace
 
 import pytest
 
+import ladderkit as lk
 from ladderkit.cli import main
 from ladderkit.cli.marking import mark_one
 from ladderkit.cli.submissions import submitted
@@ -51,6 +54,54 @@ def test_which_cell_is_marked(tmp_path, sources, marked, doubts):
     submitted(notebook(tmp_path / "a.ipynb", *sources), EXERCISE, notes)
     assert notes[0].startswith(f"Cell {marked} ")
     assert doubts in notes[1] if doubts else len(notes) == 1
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        cell("staged").replace("%%kernel", "%kernel"),
+        cell("staged").replace("%%kernel", "%%kernal"),
+        cell("staged").replace("%%kernel", "# %%kernel"),
+        "import ladderkit as lk\n" + cell("staged"),
+        cell("staged", launch="--block"),
+        f"staged = lk.Kernel({TILED!r})",
+        TILED,
+        "print('I deleted it')",
+    ],
+)
+@pytest.mark.parametrize("demo", ["demo", "staged"])
+def test_no_demo_is_marked_in_place_of_a_cell_that_cannot_be_read(tmp_path, demo, answer):
+    if (demo, answer[:5]) == ("staged", "print"):
+        answer = "staged = staged.with_params()"
+    path = notebook(tmp_path / "a.ipynb", cell(demo), answer, GRADE)
+    row = mark_one(EXERCISE, "a", path)
+    assert (row.status, row.mark) == ("not judged", 0), row
+
+
+def test_comments_above_the_magic_are_no_obstacle(tmp_path):
+    answer = "# Mine\n#define T 16\n" + cell("staged", TILED.replace("16", "T"))
+    path = notebook(tmp_path / "a.ipynb", cell("demo", NAIVE), answer, GRADE)
+    assert mark_one(EXERCISE, "a", path).status == "solved"
+
+
+@pytest.mark.parametrize("ours", ["hw1.json", "hw1 (2).json"])
+@pytest.mark.parametrize(
+    "theirs",
+    ["hw1 (1).json", "HW1(1).json", "hw1-1.json", "hw1 copy.json", "C:\\x\\hw1 - Copy.json"],
+)
+def test_a_second_download_of_the_terms_is_the_same_exercise(tmp_path, ours, theirs):
+    calls = f'lk.grade(r"{theirs}", a)', 'lk.grade("hw10.json", b)'
+    path = notebook(tmp_path / "a.ipynb", cell("a"), calls[0], cell("b"), calls[1])
+    assert submitted(path, replace(EXERCISE, name=ours), []).name == "a"
+
+
+def test_each_mystery_finds_its_own_cell(tmp_path):
+    cells = [lk.mystery(number).cell for number in (1, 2)]
+    path = notebook(tmp_path / "a.ipynb", *cells, 'lk.grade("09_mystery_1", mine)')
+    for name in ("09_mystery_1", "09_mystery_2"):
+        assert submitted(path, Exercise.named(name), []).exercise == name
+    with pytest.raises(InputError, match="graded as another exercise"):
+        submitted(path, Exercise.named("09_mystery_4"), [])
 
 
 def test_another_exercises_cell_is_not_taken(tmp_path):
@@ -115,6 +166,23 @@ def test_a_class(tmp_path, monkeypatch, capsys):
     assert list(rows[0])[:4] == ["file", "right", "within_budget", "mark"] and status == 2
     assert rows[0]["global_load_sectors"] == "4096" and "race" in rows[1]["message"]
     assert not list(tmp_path.rglob("ran"))
+
+
+def test_the_saved_file_is_one_that_excel_reads(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with zipfile.ZipFile("class.zip", "w") as archive:
+        archive.writestr("=张三_7_assignsubmission_file_/a.cu", TILED)
+    assert main(["grade", NAME, "class.zip", "--output", "marks.csv"]) == 0
+    saved = (tmp_path / "marks.csv").read_bytes()
+    (row,) = csv.DictReader(io.StringIO(saved.decode("utf-8-sig")))
+    assert saved.startswith(b"\xef\xbb\xbffile,") and saved.count(b"\r\n") == 2
+    assert (row["student"], row["mark"]) == (
+        "'=张三",
+        "100",
+    ) and "solved" in capsys.readouterr().out
+    for place in ("class.zip", "absent/marks.csv"):
+        assert main(["grade", NAME, "class.zip", "--output", place]) == 2
+        assert not capsys.readouterr().out
 
 
 def test_a_message_stays_text(tmp_path, monkeypatch, capsys):

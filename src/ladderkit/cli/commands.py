@@ -9,6 +9,7 @@ import ctypes
 import json
 import os
 import sys
+import tempfile
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -136,27 +137,26 @@ def _review(kernel: "Kernel", record: dict[str, Any]) -> str:
 
 def _grade(options: argparse.Namespace) -> int:
     from ..exercises import Exercise
-    from . import marking
+    from . import marking, marksheet
+    from .classroom import Classroom
 
     exercise = Exercise.named(options.terms)
-    rows = marking.mark_all(exercise, options.files, options.jobs, options.seconds)
-    if options.csv:
-        rows = marking.write_csv(exercise, rows, sys.stdout)
-    statuses: Counter[str] = Counter()
-    for row in rows:
-        statuses[row.status] += 1
-        if not options.csv:
-            mark = f"{row.mark:g} of {sum(exercise.marks.values()):g}"
-            print(f"{row.file}: {row.status}, {mark}. {row.message}".rstrip(), flush=True)
-    summary = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
-    print(f"{summary}.", file=sys.stderr if options.csv else sys.stdout)
-    return (
-        UNUSABLE
-        if statuses[marking.NOT_JUDGED]
-        else FINE
-        if {*statuses} == {marking.SOLVED}
-        else WRONG
-    )
+    if options.output:
+        marksheet.check_place(options.output)
+    report = sys.stderr if options.csv else sys.stdout
+    with tempfile.TemporaryDirectory() as scratch:
+        classroom = Classroom(options.files, Path(scratch))
+        marked = marking.mark_all(exercise, classroom.submissions, options.jobs, options.seconds)
+        rows = marksheet.print_rows(exercise, marked, options.csv)
+    if classroom.passed_over:
+        print(f"Passed over, as nobody's answer: {', '.join(classroom.passed_over)}.", file=report)
+    statuses = Counter(row.status for row in rows)
+    print(", ".join(f"{n} {status}" for status, n in statuses.most_common()) + ".", file=report)
+    if options.output:
+        marksheet.save(exercise, rows, options.output)
+    if statuses[marking.NOT_JUDGED]:
+        return UNUSABLE
+    return FINE if {*statuses} == {marking.SOLVED} else WRONG
 
 
 def _bench(options: argparse.Namespace) -> int:
@@ -194,12 +194,13 @@ def _lab(options: argparse.Namespace) -> int:
 
 
 def _update(options: argparse.Namespace) -> int:
-    from .lab import open_workspace
+    from .lab import ask_leave, open_workspace
 
     directory = options.directory or readers_folder()
     if not (directory.expanduser() / COPIED).is_file() and directory != COURSE:
         raise InputError(f"{directory} is no copy of the course. Name yours with --in DIR.")
-    taken = open_workspace(directory).update(options.chapters)
+    workspace = open_workspace(directory, lambda: options.force or ask_leave())
+    taken = workspace.update(options.chapters)
     print("\n".join(taken) or "There is nothing newer to take.")
     return FINE
 
@@ -252,7 +253,10 @@ def _parser() -> argparse.ArgumentParser:
     lab.add_argument("--in-place", action="store_true", help="open a checkout's own, as an author")
 
     update = command("update", _update, "take newer versions of chapters, and keep your answers")
-    update.add_argument("chapters", nargs="*", metavar="CHAPTER", help="such as 03_tiled (all)")
+    update.add_argument(
+        "chapters", nargs="*", metavar="CHAPTER", help="03_tiled, or a copy's path (all)"
+    )
+    update.add_argument("--force", action="store_true", help="even while JupyterLab has it open")
     update.add_argument("--in", dest="directory", type=Path, metavar="DIR", help="your copy")
 
     solved = command("progress", _progress, "show what you have solved, by chapter")
@@ -266,12 +270,13 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--json", action="store_true", help="print one JSON object a file")
     add_kernel_options(check, required=True)
 
-    grade = command("grade", _grade, "mark many .cu files and notebooks against one exercise")
+    grade = command("grade", _grade, "mark a class against one exercise")
     grade.add_argument("terms", metavar="TERMS", help="a .json file, or an exercise's name")
-    grade.add_argument("files", nargs="+", metavar="FILE")
-    grade.add_argument("--csv", action="store_true", help="print a row for each file")
+    grade.add_argument("files", nargs="+", metavar="CLASS", help="a folder, a zip, or files")
+    grade.add_argument("--csv", action="store_true", help="print the rows as CSV")
+    grade.add_argument("--output", type=Path, metavar="FILE.csv", help="save them for Excel")
     cores = os.cpu_count() or 1
-    grade.add_argument("--jobs", type=whole(1), default=cores, metavar="N", help="files at a time")
+    grade.add_argument("--jobs", type=whole(1), default=cores, metavar="N", help="at a time")
     grade.add_argument("--seconds", type=whole(1), default=60, metavar="N", help="for each (60)")
 
     bench = command("bench", _bench, "time the ladder, and your own files, beside cuBLAS")

@@ -1,7 +1,6 @@
 """Mark many submissions. Each has a process of its own, so that a bad one costs only its row."""
 
 import contextlib
-import csv
 import io
 import json
 import os
@@ -9,19 +8,20 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TextIO
 
 from ..compiler import version
-from ..errors import CompileError, LadderError
+from ..errors import CompileError, LadderError, OffTerms
 from ..exercises import Exercise, Grade
 from ..exercises.grading import assess
-from .submissions import submitted
+from .classroom import Submission
+from .submissions import calls_grade, kernel_names, submitted
 
 SOLVED, OVER_BUDGET, WRONG, NOT_JUDGED = "solved", "over budget", "wrong", "not judged"
+MAX_KERNELS = 8  # Of one submission
 _LONGEST_MESSAGE = 600
 _WORKER = "from ladderkit.cli.marking import serve; serve()"
 _ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -34,23 +34,29 @@ class Row:
     message: str
     mark: float = 0
     counts: dict[str, float] = field(default_factory=dict)
+    student: str = ""
 
 
-def mark_all(exercise: Exercise, files: list[str], jobs: int, seconds: int) -> Iterator[Row]:
-    """A row for each file, in their order."""
-    version()  # Without a compiler, no file would fare better than the first.
+def mark_all(
+    exercise: Exercise, submissions: list[Submission], jobs: int, seconds: int
+) -> Iterator[Row]:
+    """A row for each submission, in their order."""
+    version()  # Without a compiler, none would fare better than the first.
     with tempfile.TemporaryDirectory() as empty, ThreadPoolExecutor(jobs) as pool:
-        yield from pool.map(lambda file: _mark_apart(exercise, file, seconds, empty), files)
+        rows = pool.map(lambda each: _mark_apart(exercise, each, seconds, empty), submissions)
+        for row, submission in zip(rows, submissions, strict=True):
+            yield replace(row, student=submission.student)
 
 
-def _mark_apart(exercise: Exercise, file: str, seconds: int, empty: str) -> Row:
+def _mark_apart(exercise: Exercise, submission: Submission, seconds: int, empty: str) -> Row:
+    file = submission.shown
     try:
         done = subprocess.run(
             [sys.executable, "-c", _WORKER],
-            input=pickle.dumps((exercise, file, os.path.abspath(file))),
+            input=pickle.dumps((exercise, submission)),
             capture_output=True,
             timeout=seconds,
-            cwd=empty,  # Python imports from there, and a class's folder may hold a numpy.py.
+            cwd=empty,  # Python imports from there, and the compiler looks there for headers.
             env={**os.environ, **_ONE_CORE, "LADDERKIT_BACKEND": "sim"},
         )
     except subprocess.TimeoutExpired:
@@ -62,26 +68,76 @@ def _mark_apart(exercise: Exercise, file: str, seconds: int, empty: str) -> Row:
 
 
 def serve() -> None:
-    exercise, file, path = pickle.load(sys.stdin.buffer)
-    with contextlib.suppress(OSError):
-        os.chdir(os.path.dirname(path))  # A cell's headers lie beside its notebook.
+    exercise, submission = pickle.load(sys.stdin.buffer)
     with contextlib.redirect_stdout(io.StringIO()):  # The kernel's printf
-        row = mark_one(exercise, file, Path(path))
+        row = mark_submission(exercise, submission)
     print(json.dumps(vars(row)))
 
 
-def mark_one(exercise: Exercise, file: str, path: Path) -> Row:
+def mark_submission(exercise: Exercise, submission: Submission) -> Row:
+    """Where several kernels could be meant, each is judged, and the best is marked."""
+    paths = [each for each in submission.answers if calls_grade(each, exercise)]
+    choices = [x for path in paths or submission.answers for x in _choices(submission, path)]
+    if not 0 < len(choices) <= MAX_KERNELS:
+        many = f"It has {len(choices)} kernels that could be meant; the limit is {MAX_KERNELS}."
+        reason = many if choices else submission.problem or "It has no .cu file or notebook."
+        return Row(submission.shown, NOT_JUDGED, reason)
+    rows = {}
+    for path, name in choices:
+        label = " in ".join([f"`{name}`"] * bool(name) + [path.name])
+        row = mark_one(exercise, submission.answers[path], path, submission, name)
+        rows[label if label not in rows else row.file] = row
+        if row.status == SOLVED:
+            break
+    if submission.problem:
+        rows["the rest"] = Row(submission.shown, NOT_JUDGED, submission.problem)
+    # What cannot be judged may be the real answer, so only a solved kernel goes before it.
+    best = max(
+        rows, key=lambda x: (rows[x].status == SOLVED, rows[x].status == NOT_JUDGED, rows[x].mark)
+    )
+    row = rows.pop(best)
+    if rows or len(choices) > 1:
+        others = "".join(f" {label} is {each.status}." for label, each in rows.items())
+        row.message = _brief(f"Of several kernels, this row is of {best}.{others} {row.message}")
+    return row
+
+
+def _choices(submission: Submission, path: Path) -> list[tuple[Path, str | None]]:
+    with contextlib.suppress(LadderError):  # Its row will say so.
+        if len(names := kernel_names(path, submission.headers_for(path))) > 1:
+            return [(path, name) for name in reversed(names)]  # The latest is the likeliest.
+    return [(path, None)]
+
+
+def mark_one(
+    exercise: Exercise,
+    file: str,
+    path: Path,
+    submission: Submission | None = None,
+    name: str | None = None,
+) -> Row:
+    """One kernel of one file. By default the file is a submission of its own."""
     notes: list[str] = []
+    kernel = None
     try:
-        result = assess(exercise, submitted(path, exercise, notes))
+        headers = (submission or Submission.of_file(path, file)).headers_for(path)
+        kernel = submitted(path, exercise, notes, headers, name)
+        result = assess(exercise, kernel)
     except LadderError as error:
         result = Grade(exercise, ["error"], remarks=[str(error)], error=error)
+    status = _status(result)
+    if kernel and isinstance(result.error, CompileError):  # Its message has the kernel's notes.
+        status = NOT_JUDGED if kernel.lacks_headers else status
+    elif kernel:
+        notes += kernel.notes
     counted = exercise.counted if result.counts else []
-    counts = {name: getattr(result.counts, name) for name in counted}
-    message = " ".join(" ".join([*notes, result.reason]).split())
-    if len(message) > _LONGEST_MESSAGE:
-        message = message[: _LONGEST_MESSAGE - 1] + "…"
-    return Row(file, _status(result), message, result.mark, counts)
+    counts = {count: getattr(result.counts, count) for count in counted}
+    return Row(file, status, _brief(" ".join([*notes, result.reason])), result.mark, counts)
+
+
+def _brief(message: str) -> str:
+    message = " ".join(message.split())
+    return message if len(message) <= _LONGEST_MESSAGE else message[: _LONGEST_MESSAGE - 1] + "…"
 
 
 def _status(result: Grade) -> str:
@@ -89,26 +145,4 @@ def _status(result: Grade) -> str:
     if result.right:
         return NOT_JUDGED if result.is_borrowed else SOLVED if result.ok else OVER_BUDGET
     has_faults = result.verdict is not None and bool(result.verdict.faults)
-    return WRONG if has_faults or type(result.error) is CompileError else NOT_JUDGED
-
-
-def write_csv(exercise: Exercise, rows: Iterable[Row], out: TextIO) -> Iterator[Row]:
-    """Write each row as it comes, and pass it on."""
-    counts = exercise.counted
-    if isinstance(out, io.TextIOWrapper):  # Windows would write a file in its own code page.
-        out.reconfigure(encoding="utf-8", errors="backslashreplace")
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(["file", "right", "within_budget", "mark", "status", *counts, "message"])
-    for row in rows:
-        answers = (row.status in (SOLVED, OVER_BUDGET), row.status == SOLVED)
-        figures: list[Any] = [row.counts.get(name, "") for name in counts]
-        cells = [*map(json.dumps, answers), f"{row.mark:g}", row.status, *figures]
-        writer.writerow([_as_text(row.file), *cells, _as_text(row.message)])
-        out.flush()
-        yield row
-
-
-def _as_text(text: str) -> str:
-    """A spreadsheet would run what starts like a formula."""
-    text = text.replace("\r", " ").replace("\n", " ")
-    return f"'{text}" if text.lstrip()[:1] in tuple("=+-@") or text[:1] == "\t" else text
+    return WRONG if has_faults or type(result.error) in (CompileError, OffTerms) else NOT_JUDGED

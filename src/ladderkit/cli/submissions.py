@@ -1,85 +1,186 @@
-"""Find the kernel that a student has handed in. Their notebook is read as text, and never run."""
+"""Find the kernels in a file that a student has handed in. A notebook is read, and never run."""
 
+import contextlib
 import re
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from ..compiler.documents import code_cells
+from ..compiler.documents import KernelCell, code_cells, kernel_cell
 from ..compiler.files import read_text
+from ..compiler.headers import Headers
+from ..compiler.scan import Scan
+from ..compiler.source import Source
 from ..errors import InputError, LadderError
 from ..exercises import Exercise
 from ..kernel import Kernel
 from ..kernel.options import launch_shape
-from .magic import kernel_from_cell, parse_magic
+from .magic import MISSPELT_MAGIC, kernel_from_cell, parse_magic, variable_in
 
-_MAGIC = re.compile(r"(\s*)%%kernel\b(.*)\n?")
+# The exercise's name, and the variable, if the kernel is a plain one
 _GRADE_CALL = re.compile(
-    r"""^[^#\n]*?\bgrade\(\s*(?:name\s*=\s*)?r?["'](.+?)["']\s*,\s*(?:kernel\s*=\s*)?(\w*)""", re.M
+    r"""^[^#\n]*?\bgrade\(\s*(?:name\s*=\s*)?(?:\w*Path\()?r?["'](.+?)["']\)?\s*,"""
+    r"""\s*(?:kernel\s*=\s*)?(?:(\w+)\s*,?\s*\))?""",
+    re.M,
 )
+# What a browser or a file manager adds to the name of a second copy
+_COPY_MARK = re.compile(r"(?: ?\(\d+\)|(?: -)? copy(?: \d+)?)+$", re.I)
+
+
+class Call(NamedTuple):
+    """One of lk.grade."""
+
+    number: int
+    variable: str
+    is_ours: bool  # It names the exercise that is being marked.
 
 
 class Cell(NamedTuple):
+    """A cell that makes a kernel. Without `parts`, it cannot be read."""
+
     number: int  # Among all the notebook's cells, from 1
-    magic: re.Match[str]
+    variable: str
+    parts: KernelCell | None
 
     @property
-    def variable(self) -> str:
-        return "".join(self.magic[2].split()[:1])
+    def exercise(self) -> str:
+        found = self.parts and re.search(r"--exercise[ =]\s*(\S+)", self.parts.line)
+        return found[1] if found else ""
 
-    def kernel(self, exercise: Exercise) -> Kernel:
-        line = re.sub(r"--task[ =]\s*\S+", "", self.magic[2])  # The exercise's takes its place.
+    def kernel(self, exercise: Exercise, headers: Headers | None) -> Kernel:
+        if not self.parts:
+            raise InputError(
+                f"Cell {self.number} makes `{self.variable}`, but is no %%kernel cell that can be "
+                "read. Its Python is never run."
+            )
+        above, line, body = self.parts
+        line = re.sub(r"--task[ =]\s*\S+", "", line)  # The exercise's takes its place.
         line += " --task the-task" if exercise.task else ""
-        body, above = self.magic.string[self.magic.end() :], self.magic[1].count("\n")
-        return kernel_from_cell(line, body, above, {"the-task": exercise.own_task})[1]
+        return kernel_from_cell(line, body, above, {"the-task": exercise.own_task}, headers)[1]
 
     def is_launched_as(self, launch: dict[str, object]) -> bool:
         wanted = (launch["block"], launch.get("tile", 16), 0)
         try:
-            options = parse_magic(self.magic[2])
+            options = parse_magic(self.parts.line if self.parts else "")
             given = (options.block, options.tile or 16, 0)
             return launch_shape(given, {}) == launch_shape(wanted, {})
         except LadderError:
             return False
 
 
-def submitted(path: Path, exercise: Exercise, notes: list[str]) -> Kernel:
+def submitted(
+    path: Path,
+    exercise: Exercise,
+    notes: list[str],
+    headers: Headers | None = None,
+    name: str | None = None,
+) -> Kernel:
     """The kernel of a notebook or a file. Adds to `notes` any choice that had to be made."""
     text = read_text(path)
-    if path.suffix.lower() == ".ipynb":
-        sources = code_cells(text, path.name)
-        cells = [Cell(n, found) for n, each in sources.items() if (found := _MAGIC.match(each))]
-        if cells:
-            *others, cell = _candidates(cells, sources, exercise)
-            notes.append(f"Cell {cell.number} (`{cell.variable}`) was marked.")
-            if others:
-                listed = ", ".join(f"{each.number} (`{each.variable}`)" for each in others)
-                notes.append(f"Several cells could be meant: also {listed}.")
-            return cell.kernel(exercise)
-    elif found := _MAGIC.match(text):  # A cell, saved as a file
-        return Cell(1, found).kernel(exercise)
-    kernel = exercise.launched(path)
-    notes += kernel.notes
-    return kernel
+    if _is_notebook(path):
+        if cell := _cell_meant(code_cells(text, path.name), exercise, notes):
+            return cell.kernel(exercise, headers)
+    elif parts := kernel_cell(text):  # A cell, saved as a file
+        return Cell(1, "", parts).kernel(exercise, headers)
+    return exercise.launched(path, include=headers or (), name=name)
+
+
+def kernel_names(path: Path, headers: Headers) -> list[str]:
+    """The kernels of a .cu file that could be meant. A cell says for itself which it means."""
+    if _is_notebook(path) or kernel_cell(read_text(path)):
+        return []
+    return list(dict.fromkeys(each.qualified for each in Source(path, headers).candidates))
+
+
+def calls_grade(path: Path, exercise: Exercise) -> bool:
+    """Whether it is a notebook that passes a kernel to lk.grade for this exercise."""
+    with contextlib.suppress(InputError):
+        sources = code_cells(read_text(path), path.name) if _is_notebook(path) else {}
+        return any(call.is_ours for call in _calls(sources, exercise))
+    return False
+
+
+def _is_notebook(path: Path) -> bool:
+    return path.suffix.lower() == ".ipynb"
+
+
+def _cell_meant(sources: dict[int, str], exercise: Exercise, notes: list[str]) -> Cell | None:
+    """None if the notebook has no %%kernel line at all, and no call of lk.grade."""
+    cells = [cell for number, source in sources.items() for cell in _cells(number, source)]
+    magics = [each for each in cells if each.parts or MISSPELT_MAGIC.search(sources[each.number])]
+    if not (magics or _calls(sources, exercise)):
+        return None
+    graded, elsewhere = _graded_cells(cells, sources, exercise)
+    free = [each for each in magics if each in graded or each not in elsewhere]
+    if graded:
+        names = {each.variable for each in graded}
+        meant = [each for each in free if each.variable in names and each not in graded] + graded
+    elif free:
+        named = [each for each in free if each.variable == exercise.cell]
+        alike = [each for each in free if not each.parts or each.is_launched_as(exercise.launch)]
+        meant = named or alike or free
+    else:
+        raise InputError(f"Each %%kernel cell is graded as another exercise than {exercise.name}.")
+    *others, cell = dict.fromkeys(meant)
+    notes += [f"Cell {cell.number} (`{cell.variable}`) was marked."] if cell.parts else []
+    if others:
+        listed = ", ".join(f"{each.number} (`{each.variable}`)" for each in others)
+        notes.append(f"Several cells could be meant: also {listed}.")
+    return cell
+
+
+def _cells(number: int, source: str) -> list[Cell]:
+    """One for each variable that the cell may give a kernel."""
+    if parts := kernel_cell(source):
+        return [Cell(number, variable_in(parts.line), parts)]
+    if misspelt := MISSPELT_MAGIC.search(source):
+        return [Cell(number, variable_in(misspelt[1]), None)]
+    return [Cell(number, name, None) for name in re.findall(r"(?m)^(\w+) *=(?!=)", source)]
+
+
+def _calls(sources: dict[int, str], exercise: Exercise) -> list[Call]:
+    found = [
+        (number, _stem(name), variable)
+        for number, source in sources.items()
+        for name, variable in _GRADE_CALL.findall(source)
+    ]
+    own, stems = _stem(exercise.name), {stem for _, stem, _ in found}
+    # A second download may also be hw1-1.json, which beside hw1.json is another exercise.
+    ours = stems & {own} or {x for x in stems if re.fullmatch(rf"{re.escape(own)}[- ]\d", x)}
+    return [Call(number, variable, stem in ours) for number, stem, variable in found]
+
+
+def _graded_cells(
+    cells: list[Cell], sources: dict[int, str], exercise: Exercise
+) -> tuple[list[Cell], list[Cell]]:
+    """The cells that the notebook gives as answers to this exercise, and those to others."""
+    declared = [each for each in cells if each.exercise == exercise.name]
+    elsewhere = [each for each in cells if each.exercise not in ("", exercise.name)]
+    graded = []
+    for call in _calls(sources, exercise):
+        same = [each for each in cells if each.variable == call.variable]
+        made = [each for each in same if each.number <= call.number][-1:] or same[:1]
+        if call.variable and not made:  # The cell right over the call may have been renamed.
+            made = [each for each in cells if each.number == call.number - 1 and each.parts]
+        since = range(made[0].number + 1, call.number) if made else ()
+        if call.is_ours and (bare := [n for n in since if _is_bare_cuda(sources.get(n, ""))]):
+            made = [Cell(bare[-1], call.variable, None)]
+        if not call.is_ours:
+            elsewhere += made
+        elif not (made or declared):
+            raise InputError(
+                f"Cell {call.number} grades a kernel that no %%kernel cell makes. The notebook's "
+                "Python is never run."
+            )
+        else:  # Mysteries share one variable, so their order in the notebook proves little.
+            graded += [each for each in made if each in declared or not declared]
+    return graded or declared, elsewhere
+
+
+def _is_bare_cuda(source: str) -> bool:
+    """Whether it is a kernel that has lost its %%kernel line."""
+    is_quoted = '"""' in source or "'''" in source
+    return "__global__" in Scan(source).code and not (is_quoted or kernel_cell(source))
 
 
 def _stem(name: str) -> str:
-    return PureWindowsPath(name).stem  # Which takes either kind of slash
-
-
-def _candidates(cells: list[Cell], sources: dict[int, str], exercise: Exercise) -> list[Cell]:
-    """The cells that could be meant, with the likeliest last."""
-    graded, elsewhere, names = [], [], [exercise.cell]
-    for number, source in sources.items():
-        for name, variable in _GRADE_CALL.findall(source):
-            above = [x for x in cells if x.variable == variable and x.number < number][-1:]
-            if _stem(name) == _stem(exercise.name):
-                graded += above
-                names.append(variable)
-            else:
-                elsewhere += above
-    free = [each for each in cells if each in graded or each not in elsewhere]
-    if not free:
-        raise InputError(f"Each %%kernel cell is graded as another exercise than {exercise.name}.")
-    named = [each for each in free if each.variable in names]
-    alike = [each for each in free if each.is_launched_as(exercise.launch)]
-    return sorted(named or alike or free, key=lambda each: each in graded)
+    return _COPY_MARK.sub("", PureWindowsPath(name).stem).lower()  # It takes either kind of slash.
