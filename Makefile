@@ -3,7 +3,7 @@
 
 # Parallel test processes: one for each core, or fewer where a GPU has under 4 GiB for each.
 JOBS ?= auto
-# What to test, and more options for pytest or `ladderkit bench`.
+# What to test, and more options for pytest, `ladderkit bench` or `ladderkit update`.
 TESTS ?= tests book
 ARGS ?=
 # What to record or update, such as "03_tiled validation bench". Empty means everything.
@@ -33,7 +33,7 @@ lab: install ## open your own copy of the course, in my-course/, in JupyterLab
 	$(PYTHON) -m ladderkit lab
 
 update: install ## after `git pull`: take newer versions of chapters, and keep your answers
-	$(PYTHON) -m ladderkit update $(CHAPTERS)
+	$(PYTHON) -m ladderkit update $(CHAPTERS) $(ARGS)
 
 progress: install ## show what you have solved
 	$(PYTHON) -m ladderkit progress

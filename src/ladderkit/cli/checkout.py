@@ -11,13 +11,15 @@ from . import notebooks
 class Page(NamedTuple):
     published: bytes | None  # None if there is only the reader's version.
     readers: bytes | None = None
+    base: bytes | None = None  # The published version that the reader began from
 
 
 def read_book(book: Path) -> dict[str, Page]:
     """Each file that a reader's copy needs, by its name."""
-    base = (_git(book, "merge-base", "HEAD", "@{upstream}") or b"HEAD").decode().strip()
+    # In the middle of a pull, the files that had no conflict are already the newer ones.
+    base = "MERGE_HEAD" if _exists(book, "MERGE_HEAD") else _last_published(book)
     listings = (
-        _git(book, "diff", "--name-only", "--relative", "-z", base, "--", "."),
+        _git(book, "diff", "--name-only", "--no-renames", "--relative", "-z", base, "--", "."),
         _git(book, "ls-files", "--others", "--exclude-standard", "-z"),
     )
     changed = b"".join(filter(None, listings)).decode(errors="replace").split("\0")
@@ -43,12 +45,36 @@ def _page(book: Path, name: str, base: str | None) -> Page:
         sides = (_git(book, "show", f":{stage}:./{name}") for stage in (3, 2))
         content = next((side for side in sides if side and side != published), content)
     same = published and notebooks.work_hash(content) == notebooks.work_hash(published)
-    return Page(published, None if same else content)
+    began_from = _git(book, "show", f":1:./{name}") or published  # They differ in a conflict.
+    return Page(published, None if same else content, began_from)
+
+
+def _last_published(book: Path) -> str:
+    return (_git(book, "merge-base", "HEAD", "@{upstream}") or b"HEAD").decode().strip()
+
+
+def clearing_commands(book: Path) -> str:
+    """What lets `git pull` through. Git keeps the work too, as a stash or a branch."""
+    is_detached = not (_git(book, "branch", "--show-current") or b"").strip()
+    if is_detached and _exists(book, "REBASE_HEAD"):
+        return "git rebase --abort && make update"  # Which then gives the rest
+    is_merging = _exists(book, "MERGE_HEAD")
+    commands = ["git merge --abort" if is_merging else "git reset -q -- book"]
+    commands.append("git stash -u -- book")
+    base = _last_published(book)
+    if _git(book, "log", "--oneline", f"{base}..HEAD", "--", "."):
+        head = (_git(book, "rev-parse", "--short", "HEAD") or b"").decode().strip()
+        commands += [f"git branch -f my-work-{head}", f"git reset --keep {base[:12]}"]
+    return " && ".join(commands)
 
 
 def is_tracked(book: Path) -> bool:
     """Whether git can say which of the book's files are ours."""
     return bool(_git(book, "ls-files"))
+
+
+def _exists(book: Path, commit: str) -> bool:
+    return bool(_git(book, "rev-parse", "-q", "--verify", commit))
 
 
 def _git(folder: Path, *arguments: str) -> bytes | None:

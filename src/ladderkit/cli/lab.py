@@ -1,13 +1,17 @@
 """Open the course in JupyterLab."""
 
+import contextlib
 import importlib.util
 import os
 import secrets
 import shlex
+import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import InputError, SetupError
 from ..paths import BOOK, COURSE, IN_CHECKOUT, ROOT
+from . import checkout, servers
 from .workspace import Workspace
 
 FIRST_CHAPTER = "academy/01_learning_path.ipynb"
@@ -37,17 +41,30 @@ def open_course(directory: Path | None = None, *, in_place: bool = False) -> int
             f"There is a newer version of {Path(workspace.newer[0]).stem}{more}. The terminal says "
             "how to take it and keep your answers."
         )
-    return _serve(workspace.directory, FIRST_CHAPTER, notice)
+    with servers.holding(workspace.directory):
+        return _serve(workspace.directory, FIRST_CHAPTER, notice)
 
 
-def open_workspace(directory: Path | None) -> Workspace:
+def ask_leave() -> bool:
+    """Whether the reader lets an update go ahead under a running JupyterLab."""
+    question = (
+        "JupyterLab has your copy open. Save each notebook now, and reload it afterwards "
+        "(File > Reload Notebook from Disk).\nGo ahead? [y/N] "
+    )
+    with contextlib.suppress(EOFError):
+        return sys.stdin.isatty() and input(question).strip().lower() in ("y", "yes")
+    return False
+
+
+def open_workspace(directory: Path | None, ask: Callable[[], bool] = lambda: False) -> Workspace:
     """Make or refresh the reader's copy, and say what became of their work."""
-    workspace = Workspace(BOOK, (directory or DEFAULT_DIRECTORY).expanduser().resolve())
+    workspace = Workspace(BOOK, (directory or DEFAULT_DIRECTORY).expanduser().resolve(), ask)
     print(f"Your copy of the chapters is in {workspace.directory}.")
     for name, place in workspace.carried.items():
         print(f"Your work in book/{name} is now in {workspace.directory / place}.")
-    if workspace.carried:
-        print("So `git checkout HEAD -- book` loses none of it, and lets `git pull` through.")
+    if workspace.is_book_edited and checkout.is_tracked(BOOK):
+        commands = checkout.clearing_commands(BOOK)
+        print(f"To let `git pull` through, and lose nothing, run `{commands}` in {BOOK.parent}.")
     if workspace.edited:
         print(f"Kept as you left them (delete one to get it anew): {', '.join(workspace.edited)}")
     return workspace

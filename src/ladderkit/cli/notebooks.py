@@ -1,14 +1,11 @@
-"""Tell a reader's cells from ours, and carry them into a newer version of their chapter."""
+"""Read a notebook, and hash what a reader can change in it."""
 
 import hashlib
 import json
-from collections.abc import Collection
 from typing import Any
 
 Notebook = dict[str, Any]
 Cell = dict[str, Any]
-
-_YOURS = "*The course has changed the cell above. Here is your version of it:*"
 
 
 def parse(content: bytes) -> Notebook | None:
@@ -59,31 +56,9 @@ def _joined(value: Any) -> Any:
     return value
 
 
-def merge(mine: Notebook, new: Notebook, base: Collection[str]) -> tuple[Notebook, int]:
-    """`new` with each cell that the reader changed or added, and how many those are.
+def serialized(notebook: Notebook) -> bytes:
+    return (json.dumps(notebook, indent=1, ensure_ascii=False) + "\n").encode(errors="replace")
 
-    `base` has the hashes of the cells that they were given. Where both sides changed one cell,
-    theirs follows ours.
-    """
-    cells = [[cell] for cell in new["cells"]]
-    by_id = {cell["id"]: at for at, cell in enumerate(new["cells"]) if "id" in cell}
-    by_hash = {cell_hash(cell): at for at, cell in enumerate(new["cells"])}
-    top: list[Cell] = []
-    after, kept = top, 0
-    for cell in mine["cells"]:
-        at = by_id.get(cell.get("id"), by_hash.get(cell_hash(cell)))
-        after = after if at is None else cells[at]
-        is_ours = cell_hash(cell) in base or (at is not None and by_hash.get(cell_hash(cell)) == at)
-        if is_ours or not "".join(cell["source"]).strip():
-            continue
-        kept += 1
-        if at is None:
-            after.append(cell)
-        elif cell_hash(after[0]) in base:
-            after[0] = cell
-        else:
-            note = {"cell_type": "markdown", "metadata": {}, "source": _YOURS}
-            after += [note, {key: value for key, value in cell.items() if key != "id"}]
-    merged = [cell for group in (top, *cells) for cell in group]
-    named = [{"id": short_hash([at, cell])[:12], **cell} for at, cell in enumerate(merged)]
-    return {**new, "cells": named, "nbformat_minor": max(new.get("nbformat_minor", 5), 5)}, kept
+
+def output_hash(cell: Cell) -> str:
+    return short_hash(_joined([cell["source"], cell.get("outputs", [])]))[:8]

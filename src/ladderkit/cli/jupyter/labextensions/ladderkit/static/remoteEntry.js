@@ -16,7 +16,7 @@
     let wasCuda = false;
     const follow = () => {
       if (cell.isDisposed) return;
-      const isCuda = /^\s*%%kernel\b/.test(cell.model.sharedModel.getSource());
+      const isCuda = /^[ \t]*%%kernel(?!\S)/m.test(cell.model.sharedModel.getSource());
       if (!isCuda && !wasCuda) return;
       wasCuda = isCuda;
       cell.model.mimeType = isCuda ? CUDA : notebook.codeMimetype;
@@ -39,6 +39,27 @@
     }
   }
 
+  // Reloading a file that an update has replaced would drop what was typed and not saved.
+  function keepUnsavedWork(app, context) {
+    const { contents } = app.serviceManager;
+    const revert = context.revert.bind(context);
+    context.revert = async () => {
+      const onDisk = await contents.get(context.path, { content: false });
+      if (context.model.dirty && onDisk.last_modified !== context.contentsModel.last_modified) {
+        const time = new Date().toISOString().replace(/\D/g, "").slice(0, 14);
+        const path = `earlier/${onDisk.name.replace(/(\.\w+)?$/, `.unsaved-${time}$1`)}`;
+        await contents.save("earlier", { type: "directory" });
+        await contents.save(path, { type: "file", format: "text", content: context.model.toString() });
+        notify(app, `What you had not saved is in ${path}.`);
+      }
+      return revert();
+    };
+  }
+
+  function notify(app, message) {
+    app.commands.execute("apputils:notify", { message, type: "info", options: { autoClose: false } });
+  }
+
   function extendNotebook({ content: notebook }, context) {
     const seen = new WeakSet();
     const visitCells = () => {
@@ -59,11 +80,12 @@
   function activate(app) {
     document.head.append(Object.assign(document.createElement("style"), { textContent: STYLE }));
     app.docRegistry.addWidgetExtension("Notebook", { createNew: extendNotebook });
-    const config = JSON.parse(document.getElementById("jupyter-config-data").textContent);
-    if (config.ladderkitNotice) {
-      const notice = { message: config.ladderkitNotice, type: "info", options: { autoClose: false } };
-      app.restored.then(() => app.commands.execute("apputils:notify", notice));
+    for (const factory of ["Notebook", "Editor"]) {
+      const createNew = (_, context) => keepUnsavedWork(app, context);
+      app.docRegistry.addWidgetExtension(factory, { createNew });
     }
+    const config = JSON.parse(document.getElementById("jupyter-config-data").textContent);
+    if (config.ladderkitNotice) app.restored.then(() => notify(app, config.ladderkitNotice));
   }
 
   const plugin = { id: "ladderkit:course", autoStart: true, activate };
