@@ -16,7 +16,8 @@ __global__ void f(const float* A, const float* B, float* C, int M, int K, int N)
 def shell(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     shell = InteractiveShell.instance()
-    lk.load_ipython_extension(shell)
+    for _ in range(2):  # As in JupyterLab, where the import has already registered it
+        lk.load_ipython_extension(shell)
     yield shell
     InteractiveShell.clear_instance()
 

@@ -139,6 +139,10 @@ def register(shell: Any = None) -> None:
     shell = shell or running_shell()
     if shell is None:
         return
+    if any(
+        getattr(each, "__module__", "") == __name__ for each in shell.input_transformers_cleanup
+    ):
+        return  # Importing the package and loading it as an extension both come here.
 
     def without_traceback(error: Any) -> list[str]:
         return [f"{type(error).__name__}: {error}"]
