@@ -11,12 +11,14 @@ import urllib.request
 
 import nbformat
 import pytest
-from nbformat.v4 import new_code_cell, new_notebook
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 import ladderkit as lk
 from ladderkit.cli.lab import FIRST_CHAPTER, copy_chapters
+from ladderkit.cli.workspace import Workspace
+from ladderkit.errors import InputError
 from ladderkit.exercises import Exercise
-from ladderkit.paths import BOOK, COPIED
+from ladderkit.paths import BOOK
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
 pytestmark = pytest.mark.xdist_group("jupyterlab")
@@ -35,10 +37,9 @@ def course(tmp_path_factory):
     """A reader's copy, in which one edited chapter stems from an earlier version."""
     course = tmp_path_factory.mktemp("reader") / "my course"
     copy_chapters(BOOK, course)
-    record = json.loads((course / COPIED).read_text())
-    record["files"][OUTDATED]["hash"] = "of an earlier version"
-    (course / COPIED).write_text(json.dumps(record))
-    text = (course / OUTDATED).read_text(encoding="utf-8")
+    chapter = nbformat.read(course / OUTDATED, 4)
+    chapter.metadata.ladderkit.hash = "of an earlier version"
+    text = nbformat.writes(chapter)
     (course / OUTDATED).write_text(text.replace("guess = None", "guess = 2"), encoding="utf-8")
     return course
 
@@ -150,7 +151,15 @@ def test_an_exercise_runs_first_and_a_broken_one_is_not_solved(page, notebook):
     wrap = view.locator(f"{ERRORS} pre").evaluate("text => getComputedStyle(text).wordBreak")
     assert wrap == "normal"
     run(page, 1)
-    expect(view.locator(".lk-grade")).to_have_count(0)
+    grade = view.locator(".lk-grade")
+    expect(grade).to_contain_text(re.compile("^Not solved yet.*The cell that makes `first` failed"))
+
+    run(page, 0, f"# My answer\n#define SIDE 8\n{cell.replace('* 8', '* SIDE')}")
+    run(page, 1)
+    expect(grade).to_contain_text(re.compile("^Solved"))
+    run(page, 0, f"// Not yet\n{broken}")
+    run(page, 1)
+    expect(grade).to_contain_text(re.compile(f"^Not solved yet.*line {line + 1}: expected a", re.S))
 
 
 def test_cuda_is_edited_as_cpp_with_line_numbers(page, notebook):
@@ -224,3 +233,65 @@ def test_pages_read_well_and_keep_their_answers(page):
     assert not playbook.locator("img[alt^='8 blocks']").is_visible()
     playbook.get_by_text("The answer", exact=True).click()
     expect(playbook.locator("img[alt^='8 blocks']")).to_be_visible()
+
+
+@pytest.fixture
+def updated_under_a_tab(page, course, tmp_path):
+    """A chapter with one answer saved and one only typed, whose text an update has just changed.
+
+    Gives the chapter's path, and a function that updates it again.
+    """
+    name = f"academy/{tmp_path.name}.ipynb"
+    (tmp_path / "academy").mkdir()
+
+    def publish(text):
+        cells = [new_markdown_cell(text, id="text")]
+        cells += [new_code_cell(f"{each} = None", id=each) for each in "ab"]
+        kernel = {"name": "python3", "display_name": "Python 3"}
+        nbformat.write(new_notebook(cells=cells, metadata={"kernelspec": kernel}), tmp_path / name)
+
+    def update(leave=True):
+        return Workspace(tmp_path, course, lambda: leave).update()
+
+    publish("Old text")
+    update()
+    open_file(page, name)
+    run(page, 1, "a = 'saved'")
+    command(page, "docmanager:save")
+    run(page, 2, "b = 'typed'")
+    publish("New text")
+    with pytest.raises(InputError, match=r"JupyterLab has .* open"):
+        update(leave=False)
+    assert texts(course / name) == ["Old text", "a = 'saved'", "b = None"]
+    update()
+    assert texts(course / name) == ["New text", "a = 'saved'", "b = None"]
+    return course / name, update
+
+
+def texts(path):
+    return [cell.source for cell in nbformat.read(path, 4).cells]
+
+
+def answer(page, name, button):
+    """Run a command, and press this button of the dialog that it opens."""
+    page.evaluate("id => { window.done = jupyterapp.commands.execute(id).catch(() => 0) }", name)
+    page.locator(".jp-Dialog").get_by_role("button", name=button).click()
+    page.evaluate("done.then(() => 0)")
+
+
+def test_overwriting_an_update_loses_neither_side(page, updated_under_a_tab):
+    path, update = updated_under_a_tab
+    answer(page, "docmanager:save", "Overwrite")
+    assert texts(path) == ["Old text", "a = 'saved'", "b = 'typed'"]
+    update()
+    assert texts(path) == ["New text", "a = 'saved'", "b = 'typed'"]
+
+
+@pytest.mark.parametrize("name", ["save", "reload"])
+def test_reloading_after_an_update_keeps_what_was_not_saved(page, updated_under_a_tab, name):
+    path, _ = updated_under_a_tab
+    answer(page, f"docmanager:{name}", "Reload")
+    expect(page.locator("#" + page.evaluate(f"{NOTEBOOK}.id"))).to_contain_text("New text")
+    (kept,) = [x for x in path.parents[1].glob("earlier/*.unsaved-*") if path.stem in x.name]
+    assert texts(kept) == ["Old text", "a = 'saved'", "b = 'typed'"]
+    expect(page.locator(".jp-toast-message", has_text=kept.name)).to_be_visible()

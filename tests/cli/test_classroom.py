@@ -19,6 +19,7 @@ NAIVE = Exercise.named("02_first_kernel").solution().source.replace("* 8", "* 16
 NAIVE = NAIVE.replace("* 32", "* 16").replace("void first", "void naive")
 HOST = '#include "kernel.cu"\nint main() {}'
 SECRET = "hunter2"
+TELLTALE = f"__device__ int x = {SECRET};\n"  # The compiler's error would quote it.
 BODY = TILED.replace("__global__", "__device__")
 GRADESCOPE = """---
 submission_11:
@@ -165,7 +166,7 @@ def test_several_kernels_and_missing_headers(arrive, tmp_path, text, status, wor
 @pytest.fixture
 def marked(arrive, tmp_path):
     """The row of a text that is handed in beside others' work, and under the teacher's."""
-    files = {"solution.cu": TILED, "solution.h": TILED, "roster.csv": f"int x = {SECRET};\n"}
+    files = {"solution.cu": TILED, "solution.h": TILED, "roster.csv": TELLTALE}
     files |= {"body.h": BODY, "class/lib/body.h": BODY}
     files |= {
         f"class/{x}": TILED for x in ("ann.cu", "bo/a.cu", "bo/b.h", "cy_1_2_b.h", ".git/b.h")
@@ -232,7 +233,7 @@ def test_however_the_directive_is_spelt(marked, directive):
 
 def test_cudas_headers_take_no_path_from_it(marked, tmp_path):
     (tmp_path / "detail").mkdir()
-    (tmp_path / "detail/execution_policy.h").write_text(f"int x = {SECRET};")
+    (tmp_path / "detail/execution_policy.h").write_text(TELLTALE)
     config = '#include "thrust/detail/config.h"\n#undef __THRUST_HOST_SYSTEM_ROOT'
     tag = f'#include "thrust/iterator/detail/host_system_tag.h"\n{TILED}'
     for text in (
