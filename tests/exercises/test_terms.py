@@ -233,7 +233,7 @@ SQUARE = {"int M, int K, int N) {": "int N) { const int M = N, K = N;"}
         ({}, "--bind M=size", "square matrices only"),
         ({"col] = sum": "col] += sum"}, "--zeroed", "--zeroed is set aside"),
         ({"C[row * N + col]": "C[col * M + row]"}, "--layout rrc", "layout is rrr"),
-        ({}, "--bind M=64", "out-of-bounds"),
+        ({}, "--bind M=64 --bind K=K --bind N=N", "out-of-bounds"),
     ],
 )
 def test_an_answer_cannot_change_the_problem(terms, tmp_path, edits, options, words):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 
 import pytest
@@ -19,7 +20,10 @@ def as_card(name, code, backend="sim", **more):
     """What `code` prints as JSON, in a process whose card is `name`."""
     environment = {**os.environ, "LADDERKIT_BACKEND": backend, "LADDERKIT_CARD": name, **more}
     command = [sys.executable, "-c", f"import json, ladderkit as lk\n{code}"]
-    done = subprocess.run(command, env=environment, capture_output=True, encoding="utf-8")
+    with tempfile.TemporaryDirectory() as folder:  # What it solves is not the reader's progress.
+        done = subprocess.run(
+            command, env=environment, cwd=folder, capture_output=True, encoding="utf-8"
+        )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
