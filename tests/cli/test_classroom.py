@@ -236,9 +236,10 @@ def test_cudas_headers_take_no_path_from_it(marked, tmp_path):
     (tmp_path / "detail/execution_policy.h").write_text(TELLTALE)
     config = '#include "thrust/detail/config.h"\n#undef __THRUST_HOST_SYSTEM_ROOT'
     tag = f'#include "thrust/iterator/detail/host_system_tag.h"\n{TILED}'
+    defines = f"-D thrust={'../' * 20}TOP -D system=. -D cpp=."
     for text in (
         f"{config}\n#define __THRUST_HOST_SYSTEM_ROOT TOP\n{tag}",
-        f"%%kernel k --block 16,16 --tile 16,16 -D thrust={'../' * 20}TOP -D system=. -D cpp=.\n{tag}",
+        f"%%kernel k --block 16,16 --tile 16,16 {defines}\n{tag}",
     ):
         row = marked(text)
         assert SECRET not in row.message, row
