@@ -4,7 +4,6 @@ import importlib
 import sys
 from typing import Any
 
-from . import moved as _moved
 from .benchmarking import Benchmark, benchmark, random_operands
 from .benchmarking.profiling import profile
 from .benchmarking.recording import measure
@@ -64,7 +63,6 @@ __all__ = [
 ]
 
 _magic.register()
-_moved.keep_old_paths(globals())
 
 
 def load_ipython_extension(shell: Any) -> None:

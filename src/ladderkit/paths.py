@@ -16,22 +16,13 @@ BOOK = ROOT / "book"
 COURSE = ROOT / "my-course" if IN_CHECKOUT else Path("sgemm-ladder")
 COPIED, PROGRESS = ".ladderkit-copied.json", ".ladderkit-progress.json"
 
-# Kernels, chapters and predictions that had another name in release 0.1.0.
+# Chapters and predictions that readers' copies and progress files may hold under another name
 RENAMED = {
-    "09_hopper": "10_hopper",
-    "10_hopper_split": "11_hopper_split",
     "12_hopper": "13_hopper",
     "12_one_wgmma": "13_one_wgmma",
     "12_ring_depth": "13_ring_depth",
     "12_wider_tile": "13_wider_tile",
 }
-
-
-def renamed(path: Path) -> Path:
-    """Where one of the course's kernels is now, if it has moved from `path`; else `path`."""
-    if path.stem in RENAMED and not path.exists() and path.parent.resolve() == KERNELS:
-        return path.with_stem(RENAMED[path.stem])
-    return path
 
 
 def readers_folder() -> Path:

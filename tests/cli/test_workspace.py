@@ -156,7 +156,8 @@ def test_a_record_from_a_later_release_is_left_alone(book, mine):
 def test_a_copy_that_the_release_made_takes_todays_chapters(tmp_path):
     if not released.is_at_hand():
         pytest.skip("needs the repository's history")
-    mine, name = released.extract("book", tmp_path), "academy/03_tiled.ipynb"
+    mine = released.extract("book", tmp_path, released.FIRST_RELEASE)
+    name = "academy/03_tiled.ipynb"
     shutil.rmtree(mine / "_static")  # The release did not copy it.
     files = list(mine.rglob("*.*"))
     record = {
@@ -326,7 +327,8 @@ def test_work_in_the_first_releases_hopper_chapter_reaches_todays(origin, book, 
     if not released.is_at_hand():
         pytest.skip("needs the repository's history")
     old, new = "academy/12_hopper.ipynb", "academy/13_hopper.ipynb"
-    shutil.copy(released.extract("book", mine.parent / "released") / old, origin / "book" / old)
+    first = released.extract("book", mine.parent / "released", released.FIRST_RELEASE)
+    shutil.copy(first / old, origin / "book" / old)
     assert shell(origin, "git add . && git commit -m Release") == git(book, "pull") == 0
     (book / old).write_bytes((book / old).read_bytes().replace(b"guess = None", b"guess = 77", 1))
     shutil.copy(BOOK / new, origin / "book" / new)

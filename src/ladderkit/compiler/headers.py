@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..paths import KERNELS, renamed
+from ..paths import KERNELS
 from .nvrtc import include_folders
 from .scan import Directive
 
@@ -45,7 +45,7 @@ class Headers:
         return None
 
     def _matches(self, header: str, *nearest: Path) -> list[Path]:
-        places = (renamed(top / header) for top in (*nearest, *self.folders, KERNELS))
+        places = (top / header for top in (*nearest, *self.folders, KERNELS))
         return [place.resolve() for place in places if os.path.isfile(place)]
 
     def is_cudas(self, header: str) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import CompileError, CompileLimit, InputError
-from ..paths import KERNELS, renamed
+from ..paths import KERNELS
 from .documents import cuda_in
 from .files import read_text
 from .headers import Headers
@@ -52,7 +52,6 @@ class Source:
     def __init__(self, origin: str | Path, include: Any = (), entry: str | None = None) -> None:
         if isinstance(origin, str) and re.fullmatch(_FILENAME, origin):
             origin = Path(origin)
-        origin = renamed(origin) if isinstance(origin, Path) else origin
         self._headers = include if isinstance(include, Headers) else Headers(include)
         self._absent: list[str] = []
         self._checked: set[str] = set()  # The #include lines that are left for the compiler

@@ -10,7 +10,6 @@ from typing import Any
 
 from ..display import folded
 from ..errors import InputError, public
-from ..paths import RENAMED
 from .grading import EXERCISES, figure_text
 from .progress import mark_solved
 
@@ -71,7 +70,6 @@ def predict(
     `tolerance` is a fraction of `actual`. `evidence` is a picture or table that would give the
     answer away, and so is folded away with it.
     """
-    name = RENAMED.get(name, name)
     if name not in [path.stem for path in ANSWERS.glob("*.json")]:
         raise InputError(f"There is no prediction {name!r}.")
     key = json.loads((ANSWERS / f"{name}.json").read_text(encoding="utf-8"))

@@ -13,7 +13,7 @@ from ..display import note
 from ..errors import InputError, public
 from ..kernel import Kernel
 from ..ladder.rungs import as_kernel
-from ..paths import KERNELS, renamed
+from ..paths import KERNELS
 
 Source = Kernel | str | Path
 Names = str | Sequence[str] | None
@@ -72,7 +72,7 @@ def _read(source: Source) -> tuple[str, str]:
         kernel = as_kernel(source)
         kernel.require_own_code()
         return kernel.program.filename, kernel.source
-    for path in map(renamed, (source, KERNELS / source, KERNELS.parent / source)):
+    for path in (source, KERNELS / source, KERNELS.parent / source):
         if path.is_file():
             return path.name, read_text(path)
     raise InputError(f"There is no file {source}, here or among the course's kernels.")

@@ -14,7 +14,6 @@ from ..runtime import backend
 
 _SUB_PARTITIONS = 4  # Each has a quarter of the registers, and a warp lives in one of them.
 _REGISTER_UNIT = 256  # A warp is given registers this many at a time.
-default_device = backend.card  # Its name in 0.1.0
 
 
 @dataclass(frozen=True, repr=False)

@@ -278,15 +278,6 @@ class Kernel:
         """Whether a call also converts its inputs, and guards against values that do not suit."""
         return False
 
-    @property
-    def is_rung(self) -> bool:
-        """The earlier name of `trusted`."""
-        return self.trusted
-
-    @is_rung.setter
-    def is_rung(self, value: bool) -> None:
-        self.trusted = value
-
     @public
     def grid(self, dims: Dims) -> tuple[int, ...]:
         if self.own_grid is not None:

@@ -6,7 +6,7 @@ from ..device import SIMULATED
 from . import lanes
 from .base import Needs, Row, Rung
 from .fp32 import Matvec, WarpTiled
-from .tensor_cores import Hopper, HopperSplit, Mma, Split, Tf32Split, Wmma
+from .tensor_cores import Hopper, HopperSplit, Split, Tf32Split, Wmma
 
 _SQUARE = (4, 8, 12, 16, 20, 24, 28, 32, 64)
 _BLOCK = (32, 64, 128, 256)
@@ -91,7 +91,7 @@ _SPLIT = Row(
     stand_in=_WARP_TILED, stops=_TENSOR, leaner={100: {"BM": 128}, 64: {"WM": 32}},
 )  # fmt: skip
 _MMA = Row(
-    "09_mma.cu", Mma, _warp_per_tile, _block_tile, _unpadded_stages,
+    "09_mma.cu", Wmma, _warp_per_tile, _block_tile, _unpadded_stages,
     stand_in=_WARP_TILED, needs=Needs("sm_75", lambda device: device.capability >= (7, 5), _WMMA),
     stops={**_TENSOR, "BK": (32, 64, 128), "BAND": (1, 2, 4, 8, 16)},
     leaner={100: {"BN": 128, "BK": 32}, 64: {"BN": 128, "BK": 32, "STAGES": 2}},

@@ -1,7 +1,6 @@
 """Launching the Tensor Core rungs: their conversions, guards and fallbacks."""
 
 import copy
-import functools
 import math
 from dataclasses import replace
 from typing import Any
@@ -125,16 +124,6 @@ class Wmma(TensorCoreRung):
 
     def _product(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> None:
         self._launch(backend, A, B, C, dims)
-
-
-class Mma(Wmma):
-    @functools.cached_property
-    def dtype(self) -> np.dtype[Any]:
-        """What its kernel reads, in either entry; `takes` tells the two apart.
-
-        Readers' copies of the Performance Model predict the traffic of each new rung from this.
-        """
-        return np.dtype(self.reads)
 
 
 class Split(TensorCoreRung):

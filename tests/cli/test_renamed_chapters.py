@@ -1,4 +1,4 @@
-"""Hopper's files, predictions and chapter answer to the names that they were released under."""
+"""What a reader stored under a chapter's earlier number moves to its present one."""
 
 import json
 
@@ -8,29 +8,12 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 import ladderkit as lk
 from ladderkit.cli.workspace import Workspace
-from ladderkit.paths import KERNELS, PROGRESS
+from ladderkit.paths import PROGRESS
 
 OLD, NEW, LINKING = "academy/12_hopper.ipynb", "academy/13_hopper.ipynb", "academy/11.ipynb"
 
 
-@pytest.mark.parametrize(
-    ("old", "name"), [("09_hopper", "hopper"), ("10_hopper_split", "hopper_split")]
-)
-def test_an_old_file_name_finds_its_kernel(old, name):
-    for path in (f"{old}.cu", f"kernels/{old}.cu", KERNELS / f"{old}.cu"):
-        assert repr(lk.show(path)) == repr(lk.show(name))
-    assert lk.compiler.source.Source(KERNELS / f"{old}.cu").text == lk.rung(name).source
-    assert lk.compiler.source.load_program(f'#include "{old}.cu"').entry == f"sgemm_{name}"
-
-
-def test_a_readers_own_file_of_that_name_is_theirs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "09_hopper.cu").write_text("// mine")
-    assert "// mine" in repr(lk.show("09_hopper.cu"))
-
-
-def test_an_old_prediction_is_judged_and_stays_solved(tmp_path):
-    assert lk.predict("12_ring_depth", 3).ok and not lk.predict("12_one_wgmma", 3).ok
+def test_an_old_prediction_stays_solved(tmp_path):
     saved = {"format_version": 1, "solved": {"12_wider_tile": "2026-01-01"}}
     (tmp_path / PROGRESS).write_text(json.dumps(saved))
     assert lk.progress(tmp_path).solved["13_wider_tile"] == "2026-01-01"
