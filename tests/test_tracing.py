@@ -121,7 +121,7 @@ def test_a_wrong_kernel_is_counted_too():
 
 
 def test_an_endless_kernel_is_still_reported(monkeypatch):
-    monkeypatch.setattr("ladderkit.sim.hangs.PATIENCE_WORK", 1000)
+    monkeypatch.setattr("ptxsim.checks.hangs.PATIENCE_WORK", 1000)
     with pytest.raises(KernelFault, match="hang"):
         one_warp("for (int k = 0; k < K; k += M - N) atomicAdd(C, 1);")
 

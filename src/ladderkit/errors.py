@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from types import UnionType
 from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
 
+import ptxsim
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -81,23 +83,14 @@ def quote(source: str, line: int) -> str:
 
 
 @dataclass(frozen=True)
-class Fault:
-    """One fault: its `kind`, its `line` in the reader's source if it has one, and a `message`."""
+class Fault(ptxsim.Fault):
+    """One fault: its `kind`, its `line` if it has one, a `message`, and the sizes it was met at."""
 
-    kind: str
-    line: int | None
-    message: str
-    code: str = ""  # The text of that line.
     dims: tuple[Any, ...] | None = None
 
-    def __str__(self) -> str:
-        heading = [self.kind]
-        if self.line is not None:
-            heading.append(f"line {self.line}")
-        if self.dims is not None:
-            heading.append(f"with {spell_sizes(self.dims)}")
-        quoted = [f"{self.line:>6} |  {self.code.strip()}"] if self.code else []
-        return "\n".join([" · ".join(heading), *quoted, self.message])
+    def _heading(self) -> list[str]:
+        sizes = [] if self.dims is None else [f"with {spell_sizes(self.dims)}"]
+        return [*super()._heading(), *sizes]
 
 
 class KernelFault(LadderError):

@@ -55,8 +55,3 @@ class TensorMap:
                 f"A tensor map needs a matrix whose rows are a multiple of "
                 f"{PIECE // self.item_size} elements long, not an array of shape {matrix.shape}."
             )
-
-
-def swizzled(addresses: Any, swizzle: Any) -> Any:
-    """Where bytes go in shared memory: a piece's number is XORed with its 128-byte line's."""
-    return addresses ^ addresses >> 3 & (swizzle - PIECE) * (swizzle > 0)

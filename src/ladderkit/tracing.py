@@ -3,11 +3,12 @@
 import contextlib
 import math
 import re
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from ptxsim import Counts, LaunchCounts, WarpAccess
 
 from .compiler import Program, compile_program
 from .compiler.scan import without_comments
@@ -18,8 +19,6 @@ from .errors import InputError, NotSimulated, TooLarge, spell_sizes
 from .kernel import Kernel
 from .ladder.rungs import as_kernel
 from .sim import Simulator
-from .sim.code import load_code
-from .sim.counters import WarpAccess
 
 DEFAULT_DIMS = (64, 64, 64)
 _CODE_WIDTH = 40
@@ -41,91 +40,14 @@ _COLUMNS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Counts:
-    """What a kernel, or one line of it, spends. A request is one warp's load or store."""
-
-    global_load_requests: int = 0
-    global_load_sectors: int = 0
-    global_store_requests: int = 0
-    global_store_sectors: int = 0
-    shared_load_requests: int = 0
-    shared_load_wavefronts: int = 0
-    shared_load_minimum_wavefronts: int = 0  #: What the same loads would take with no conflict.
-    shared_store_requests: int = 0
-    shared_store_wavefronts: int = 0
-    shared_store_minimum_wavefronts: int = 0
-    atomics: int = 0  #: Per warp. Each is a store too, and a load if its result is used.
-    barriers: int = 0  #: Per block: one for each ``__syncthreads()`` that a block passes.
-    fmas: int = 0  #: FP32 fused multiply-adds, per thread: M·K·N for the naive kernel.
-    scalar_multiplies: int = 0  #: Of floats of any type, outside the Tensor Cores, per thread.
-    instructions: int = 0  #: PTX instructions, per warp.
-    fma_instructions: int = 0  #: Those of them that are FP32 fused multiply-adds.
-    tensor_ops: int = 0  #: Those that are Tensor Core multiplies.
-    tensor_fmas: int = 0  #: The multiply-adds in them: 4,096 in a 16×16×16 one.
-    tma_boxes: int = 0  #: TMA's loads and stores. Each is also one global request.
-    #: Multiply-adds of either kind issued while a copy to shared memory is in flight. They are
-    #: put on the line that waits for the copy.
-    overlapped_fmas: int = 0
-    scattered_sectors: int = 0  #: Global sectors that neighbouring addresses would save.
-    shared_excess_wavefronts: int = 0  #: What bank conflicts add, but not to ``cp.async`` stores.
-    async_copy_wavefronts: int = 0  #: The store wavefronts that are of ``cp.async``: a lower bound.
-    local_requests: int = 0  #: Loads and stores of arrays that are not kept in registers.
-    fp64_instructions: int = 0  #: Per warp.
-
-    @property
-    def global_requests(self) -> int:
-        return self.global_load_requests + self.global_store_requests
-
-    @property
-    def global_sectors(self) -> int:
-        return self.global_load_sectors + self.global_store_sectors
-
-    @property
-    def sectors_per_load(self) -> float:
-        """Of global loads: 4 for a warp's 32 neighbouring floats, and 16 for 32 ``float4``."""
-        return self.global_load_sectors / (self.global_load_requests or 1)
-
-    @property
-    def shared_wavefronts(self) -> int:
-        return self.shared_load_wavefronts + self.shared_store_wavefronts
-
-    @property
-    def shared_minimum_wavefronts(self) -> int:
-        """Of loads and stores together: `shared_wavefronts` if no bank conflicts."""
-        return self.shared_load_minimum_wavefronts + self.shared_store_minimum_wavefronts
-
-    @property
-    def fma_share(self) -> float:
-        """The fraction of instructions that are FP32 fused multiply-adds."""
-        return self.fma_instructions / self.instructions if self.instructions else 0.0
-
-    @property
-    def overlap_share(self) -> float:
-        """The fraction of multiply-adds issued while a copy to shared memory is in flight."""
-        return self.overlapped_fmas / (self.fmas + self.tensor_fmas or 1)
-
-
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Trace(Tabular, Counts):
+class Trace(Tabular, LaunchCounts):
     """A kernel's total `Counts`, and in `by_line` those of each line of its file."""
 
     label: str
     dims: Dims
-    by_line: dict[int, Counts]
     source: str
-    shared_bytes: int = 0  #: Of one block, static and dynamic.
-    blocks: int = 0  #: In the grid.
-    busiest_warp_loads: int = 0  #: The most global load requests that any one warp makes.
-    #: A step of the main loop runs from one round of copies to shared memory to the next.
-    barriers_per_step: float = 0
-    #: How many steps' worth of copies a block waits for, having multiplied nothing since it asked
-    #: for them. A double buffer has 1, its first.
-    stalled_steps: float = 0
-    #: How many steps pass between asking for a copy and waiting for it: one less than the stages.
-    steps_ahead: float = 0
     _program: Program = field(compare=False)
-    _examples: dict[tuple[int, str, str], WarpAccess] = field(compare=False)
 
     @property
     def spill_bytes(self) -> int:
@@ -159,9 +81,9 @@ class Trace(Tabular, Counts):
             )
         line = self.line_of(line) if isinstance(line, str) else line
         alike = [
-            key for key in self._examples if space in (None, key[1]) and kind in (None, key[2])
+            key for key in self.costliest if space in (None, key[1]) and kind in (None, key[2])
         ]
-        matches = [self._examples[key] for key in alike if line in (None, key[0])]
+        matches = [self.costliest[key] for key in alike if line in (None, key[0])]
         if not matches:
             what = " ".join(filter(None, [space, kind or "memory access"]))
             lines = ", ".join(map(str, sorted({key[0] for key in alike})))
@@ -228,25 +150,9 @@ def trace(kernel: Kernel | str, dims: Any = DEFAULT_DIMS) -> Trace:
         raise NotSimulated(f"{kernel.label} cannot be traced: {plan.fallback}.")
     simulator, problem = Simulator(False, count=True), kernel.pose(dims, "positive")
     kernel.start(simulator, problem, problem.values(np))
-    counters = simulator.counters[plan.program]
-    by_line, loop, blocks = counters.by_line, counters.loop, math.prod(plan.grid)
-    total = sum(by_line.values(), Counter[str]())
-    if not loop["steps"]:  # With no loop to speak of, each block is one step.
-        loop.update(steps=blocks, barriers=total["barriers"], bytes=loop["stalled bytes"])
+    counts, program = vars(simulator.counts[plan.program]), plan.program
     return Trace(
-        **total,
-        label=plan.kernel.label,
-        dims=dims,
-        by_line={line: Counts(**counts) for line, counts in by_line.items()},
-        source=plan.program.text,
-        shared_bytes=load_code(plan.program).static_shared + plan.kernel.shared,
-        blocks=blocks,
-        busiest_warp_loads=int(max(map(np.max, counters.warp_loads.values()), default=0)),
-        barriers_per_step=loop["barriers"] / (loop["steps"] or 1),
-        stalled_steps=loop["stalled bytes"] * loop["steps"] / (loop["bytes"] * blocks or 1),
-        steps_ahead=loop["fmas in flight"] / (loop["fmas"] or 1),
-        _program=plan.program,
-        _examples=counters.examples,
+        **counts, label=plan.kernel.label, dims=dims, source=program.text, _program=program
     )
 
 

@@ -12,7 +12,7 @@ import ladderkit as lk
 from ladderkit.kernel import calling
 from ladderkit.runtime import prepared
 from ladderkit.sim import Simulator
-from ladderkit.sim.code import load_code
+from ladderkit.sim.simulator import load
 
 
 class Addressed:
@@ -60,8 +60,8 @@ class Addressed:
         return self.at(int(number)) if number >= 2**32 else number
 
     def starter(self, program, grid, block, shared):
-        code = load_code(program)
-        sizes = [code.variables[each].size for each in code.params]
+        module, kernel = load(program)
+        sizes = module.parameter_sizes(kernel)
 
         def start(stream, table):
             addresses = np.frombuffer(ctypes.string_at(table, 8 * len(sizes)), np.uint64)

@@ -5,7 +5,8 @@ import pytest
 
 from ladderkit.compiler import Program
 from ladderkit.errors import KernelFault, TooLarge
-from ladderkit.sim import Simulator, hangs
+from ladderkit.sim import Simulator
+from ptxsim.checks import hangs
 
 PRELUDE = r"""
 #define COPY(to, from) asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" \

@@ -9,9 +9,10 @@ from hopper_kernels import RIGHT, by_hand, one_wgmma, ring, the_rung
 import ladderkit as lk
 from ladderkit.compiler import compile_simulated, needs_hopper
 from ladderkit.errors import LaunchError, NotSimulated
-from ladderkit.sim import Simulator, execution
-from ladderkit.tensor_map import swizzled
+from ladderkit.sim import Simulator
 from ladderkit.verification.trial import attempt
+from ptxsim import swizzled
+from ptxsim.execution import resident
 
 TWICE_ROUND = (72, 328, 136)  # Six steps of 64, and a tile that is only partly full on each side
 
@@ -308,7 +309,7 @@ def test_what_is_harmless_is_let_through(name):
 
 
 def test_waits_that_pass_at_the_first_try_are_no_deadlock(monkeypatch):
-    monkeypatch.setattr(execution, "_MAX_IDLE_POLLS", 16)
+    monkeypatch.setattr(resident, "_MAX_IDLE_POLLS", 16)
     try_first = """int open; PTX("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2;"
         "selp.b32 %0, 1, 0, p; }" : "=r"(open) : "r"(shared_address(&landed)), "r"(k0 / 64 % 2));
         if (!open) landed.wait(k0 / 64 % 2);"""

@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 
+import ptxsim
 from ladderkit.errors import (
     CompileError,
     InputError,
@@ -13,8 +14,8 @@ from ladderkit.errors import (
     NotSimulated,
     TooLarge,
 )
-from ladderkit.sim import RawKernel, registers
-from ladderkit.sim.launch import Launch
+from ladderkit.sim import RawKernel
+from ptxsim.state import registers
 
 SCALE = RawKernel(
     """extern "C" __global__ void scale(const float* x, float* y, float factor, int n) {
@@ -142,7 +143,7 @@ def test_arrays_past_the_limit_are_refused():
 
 
 def test_too_much_work_is_refused_with_a_grid_that_would_do(monkeypatch):
-    monkeypatch.setattr(Launch, "max_work", 20_000)
+    monkeypatch.setattr(ptxsim, "MAX_WORK", 20_000)
     with pytest.raises(TooLarge, match="blocks, about [0-9,]+ would do"):
         SCALE((10_000,), (1024,), (floats(), floats(), TWO, 1))
 

@@ -5,15 +5,12 @@ import hashlib
 import re
 from dataclasses import dataclass
 
+import ptxsim
+
 from ..device import Device
 from ..errors import LaunchError, SetupError
 from .scan import without_comments
 from .signature import ParameterType, read_types
-
-# What a PTX file holds besides its code: comments, file names, and line numbers.
-_PTX_NOISE = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?\*/|\.(?:loc|file)\b[^\n]*', re.DOTALL)
-_MNEMONIC = re.compile(r"(?:^|[;{}]|:\s)\s*(?:@!?[%\w]+\s+)?([a-z][\w.]*(?:::[\w.]+)*)(?=[\s;])")
-_SPECIAL_REGISTER = re.compile(r"%[a-z]+\.[xyz]\b")
 
 
 @dataclass(frozen=True)
@@ -63,25 +60,15 @@ class Compiled:
         return read_types(self.probe)
 
     @functools.cached_property
-    def _functions(self) -> dict[str, set[str]]:
-        """The mnemonics and special registers of each kernel in the PTX. The rest are under ""."""
-        found: dict[str, set[str]] = {"": set()}
-        text = _PTX_NOISE.sub("", self.code.decode(errors="replace"))
-        for part in re.split(r"(?=\.(?:entry|func)\b)", text):
-            entry = re.match(r"\.entry\s+([\w$]+)", part)
-            used = found.setdefault(entry[1] if entry else "", set())
-            used.update(_MNEMONIC.findall(part), _SPECIAL_REGISTER.findall(part))
-        return found
+    def ptx(self) -> str:
+        return self.code.decode(errors="replace")
 
     def uses(self, *parts: str, anywhere: bool = False) -> bool:
         """Whether an instruction of the entry has one of `parts`, such as "f16" or "cp.async".
 
-        Names of files, functions and variables are not looked at. `anywhere` takes in the other
-        kernels of the file.
+        `anywhere` takes in the other kernels of the file.
         """
-        functions = self._functions if anywhere else ("", self.symbol)
-        used = {f".{each}.".replace("::", ".") for x in functions for each in self._functions[x]}
-        return any(f".{part}." in each for part in parts for each in used)
+        return ptxsim.load(self.ptx).uses(*parts, kernel=None if anywhere else self.symbol)
 
     @property
     def resources(self) -> Resources:

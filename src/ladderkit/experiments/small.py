@@ -5,11 +5,13 @@ from html import escape
 
 import numpy as np
 
+from ptxsim import phase_lanes
+
 from .. import pictures
 from ..display import Table, note
 from ..errors import InputError
 from ..pictures.canvas import count
-from ..sim.costs import phase_lanes, wavefronts
+from ..sim import wavefronts
 from ..verification.accuracy import relative_bound
 from .widget import Choices, Experiment, State, every_state, headline, side_by_side, with_start
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ptxsim import MAX_ARRAY_BYTES
+
 from ..compiler.signature import ParameterType
 from ..dims import Dims, Sizes, by_name, check_dims
 from ..errors import InputError, TooLarge, spell_sizes
-from ..sim.launch import MAX_ARRAY_BYTES
 from .binding import Binding, bind_by_name
 from .elements import encode, precision_of
 from .problem import Operand, Problem

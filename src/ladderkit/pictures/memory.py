@@ -8,11 +8,12 @@ import numpy as np
 from matplotlib.colors import to_rgba
 from matplotlib.ticker import MaxNLocator
 
+from ptxsim import phase_lanes, swizzled
+
 from ..dims import ceil_div
 from ..errors import InputError, public
 from ..sim import sectors, wavefronts
-from ..sim.costs import phase_lanes
-from ..tensor_map import PIECE, TensorMap, swizzled
+from ..tensor_map import PIECE, TensorMap
 from .canvas import (
     BLUE,
     FAINT,

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ptxsim import fragment_layout
+
 from ..errors import InputError, public
 from ..kernel import Kernel
 from ..ladder.rungs import as_kernel
-from ..sim.instructions.tensor import fragment_layout
 from .canvas import (
     BLACK,
     BLUE,

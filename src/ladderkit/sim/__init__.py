@@ -1,29 +1,10 @@
-"""What does this PTX do? A GPU in NumPy: it runs all threads at once, checks them, and counts.
+"""The simulator, `ptxsim`, as a backend: it compiles for it, and gives its errors as ours."""
 
-A good order to read it in:
+import ptxsim
 
-    simulator, launch          the public classes; arguments and batches
-    ptx/                       from PTX text to stretches of straight code, put together by `code`
-    execution, threads         which threads run next
-    instructions/              the table, which leads to one file for each family
-    registers, memory          state, with its bounds and its poison
-    races, hangs, reports      the other checks, and the words for all of them
-    engines, jobs              the checks of TMA and wgmma, whose words are in `engine_reports`
-    race_causes, clues         the evidence for a likely cause
-    counters, costs, overlap   sectors, wavefronts and the rest
-"""
+from .raw_kernel import RawKernel
+from .simulator import Simulator, our_errors, static_shared
 
-from ..dims import check_product
-from ..errors import NotSimulated, TooLarge
-from .costs import sectors, wavefronts
-from .simulator import RawKernel, Simulator
+sectors, wavefronts = our_errors()(ptxsim.sectors), our_errors()(ptxsim.wavefronts)
 
-__all__ = [
-    "NotSimulated",
-    "RawKernel",
-    "Simulator",
-    "TooLarge",
-    "check_product",
-    "sectors",
-    "wavefronts",
-]
+__all__ = ["RawKernel", "Simulator", "sectors", "static_shared", "wavefronts"]

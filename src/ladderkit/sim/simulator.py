@@ -1,54 +1,73 @@
-"""The simulator as a backend, and as a stand-in for CuPy's RawKernel."""
+"""The simulator as a backend."""
 
 import contextlib
-import operator
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+import ptxsim
+
 from ..compiler import Program, check_shared, compile_simulated
-from ..device import MAX_STATIC_SHARED, SIMULATED, Device
-from ..errors import Fault, InputError, LaunchError
+from ..device import SIMULATED, Device
+from ..errors import Fault, InputError, KernelFault, LaunchError, NotSimulated, TooLarge
 from ..tensor_map import TensorMap
-from .arguments import check_types
-from .code import load_code
-from .counters import Counters
-from .descriptions import Mapped
-from .launch import Launch, alignment_offset
+from .source import CudaSource
+
+_ERRORS = {
+    ptxsim.ArgumentError: InputError,
+    ptxsim.LaunchError: LaunchError,
+    ptxsim.NotSimulated: NotSimulated,
+    ptxsim.TooLarge: TooLarge,
+}
+
+
+@contextlib.contextmanager
+def our_errors() -> Iterator[None]:
+    try:
+        yield
+    except ptxsim.Error as error:
+        raise _ERRORS[type(error)](str(error)) from None
+
+
+def load(program: Program) -> tuple[ptxsim.Module, str]:
+    """The program's PTX, and the name of its kernel there."""
+    compiled = compile_simulated(program)
+    return ptxsim.load(compiled.ptx, CudaSource.of(program)), compiled.symbol
+
+
+@our_errors()
+def static_shared(program: Program) -> int:
+    """The bytes of the shared arrays that it declares."""
+    module, kernel = load(program)
+    return module.static_shared(kernel)
 
 
 class Simulator:
-    """Runs programs on NumPy arrays.
-
-    With `check`, a launch raises its first fault as a `KernelFault`. Without, it skips stray
-    accesses and runs on. With `count`, `counters[program]` adds up that program's launches.
-    `device` is the card that it stands in for. Whichever that is, it runs the PTX of sm_80, or
-    of sm_90a for a kernel that needs Hopper.
-    """
-
     name = "sim"
     xp: Any = np
 
-    def __init__(self, check: bool = True, count: bool = False, device: Device = SIMULATED) -> None:
-        self.check, self.count, self._device = check, count, device
-        self.counters: dict[Program, Counters] = defaultdict(Counters)
-        self.first_reads: dict[str, int | None] = {}  # Of the last launch: each array's line
-        self.suspicion: Fault | None = None  # Of the same: what would explain a wrong result
-        self.patience: int | None = None  # The work that is left for all launches together
+    def __init__(
+        self,
+        check: bool = True,
+        count: bool = False,
+        device: Device = SIMULATED,
+        max_work: int | None = None,
+    ) -> None:
+        self.check, self.count, self.device, self._left = check, count, device, max_work
+        self.counters: dict[Program, ptxsim.Counters] = defaultdict(ptxsim.Counters)
+        self.counts: dict[Program, Any] = {}
+        self.whole_tiles = False
         self._named: list[tuple[np.ndarray, str]] = []
-        self._statics: dict[Program, dict[int, np.ndarray]] = defaultdict(dict)
-
-    @property
-    def device(self) -> Device:
-        return self._device
+        self._modules: dict[Program, tuple[ptxsim.Module, str]] = {}
 
     def name_array(self, array: np.ndarray, name: str) -> None:
-        """Call the array, and views of it, `name` in messages; else it has its parameter's name."""
         self._named.append((array, name))
 
     def _name_of(self, value: Any) -> str | None:
+        if isinstance(value, list) and isinstance(value[0], ptxsim.TensorMap):
+            value = value[0].matrix
         if not isinstance(value, np.ndarray):
             return None
         return next(
@@ -56,6 +75,7 @@ class Simulator:
             None,
         )
 
+    @our_errors()
     def launch(
         self,
         program: Program,
@@ -64,24 +84,32 @@ class Simulator:
         args: tuple[Any, ...],
         shared: int = 0,
     ) -> None:
-        launch = Launch(
-            program, grid, block, shared, self.check, self.counters[program] if self.count else None
+        module, kernel = self._modules.setdefault(program, load(program))
+        check_shared(program, module.static_shared(kernel) + shared, self.device)
+        result = module.launch(
+            kernel,
+            grid,
+            block,
+            args,
+            shared,
+            names=[*map(self._name_of, args)],
+            check=self.check,
+            count=self.count and self.counters[program],
+            whole_tiles=self.whole_tiles,
+            max_work=ptxsim.MAX_WORK if self._left is None else self._left,
         )
-        check_shared(program, launch.code.static_shared + launch.shape.dynamic_shared, self.device)
-        launch.bind(args, self._name_of, self._statics[program])
-        self.first_reads = launch.first_reads
-        if self.patience is not None:
-            launch.max_work = self.patience
-        launch.run()
-        self.suspicion = launch.suspicion
-        if self.patience is not None:
-            self.patience -= launch.work
+        if result.fault:
+            raise KernelFault(Fault(**vars(result.fault)))
+        self.first_reads, self.counts[program] = result.first_reads, result.counts
+        self.suspicion = result.suspicion and Fault(**vars(result.suspicion))
+        if self._left is not None:
+            self._left -= result.work
 
     def tensor_maps(self, form: TensorMap, *matrices: Any) -> Any:
-        return Mapped(form, matrices)
+        return [ptxsim.TensorMap(x, (form.rows, form.cols), form.swizzle) for x in matrices]
 
     def address(self, array: Any) -> int:
-        return alignment_offset(array)
+        return ptxsim.alignment_offset(array)
 
     def to_host(self, array: Any) -> Any:
         return np.asarray(array)
@@ -93,59 +121,3 @@ class Simulator:
             yield stream
         except MemoryError as error:
             raise LaunchError(f"The matrices do not fit in memory: {error}") from error
-
-
-class RawKernel:
-    """`cupy.RawKernel` for NumPy arrays: `RawKernel(code, name)(grid, block, args)`."""
-
-    def __init__(
-        self,
-        code: str,
-        name: str,
-        options: Sequence[str] = (),
-        backend: str = "nvrtc",
-        *,
-        translate_cucomplex: bool = False,
-        enable_cooperative_groups: bool = False,
-        jitify: bool = False,
-    ) -> None:
-        if not isinstance(code, str) or not isinstance(name, str) or isinstance(options, str):
-            raise InputError(
-                "RawKernel takes CUDA text, the kernel's name, and a tuple of options."
-            )
-        self.code, self.name, self.options, self.backend = code, name, tuple(options), backend
-        self.max_dynamic_shared_size_bytes = MAX_STATIC_SHARED
-        self.preferred_shared_memory_carveout = -1
-        portable = tuple(
-            each for each in options if not each.lstrip("-").startswith(("arch", "gpu-arch"))
-        )
-        self._program = Program(code, name, options=portable)
-        self._simulator = Simulator()
-
-    def compile(self, log_stream: Any = None) -> None:
-        log = compile_simulated(self._program).log
-        if log_stream is not None:
-            log_stream.write(log)
-
-    @property
-    def shared_size_bytes(self) -> int:
-        return load_code(self._program).static_shared
-
-    def __call__(
-        self,
-        grid: tuple[int, ...],
-        block: tuple[int, ...],
-        args: Sequence[Any],
-        *,
-        shared_mem: int = 0,
-        stream: Any = None,
-    ) -> None:
-        if not isinstance(args, tuple | list):
-            raise InputError(f"args must be a tuple, not {type(args).__name__}.")
-        if not 0 <= operator.index(shared_mem or 0) <= self.max_dynamic_shared_size_bytes:
-            raise LaunchError(
-                f"shared_mem is {shared_mem:,}, but must be from 0 to this kernel's "
-                f"max_dynamic_shared_size_bytes, which is {self.max_dynamic_shared_size_bytes:,}."
-            )
-        check_types(self._program, args)
-        self._simulator.launch(self._program, grid, block, tuple(args), int(shared_mem or 0))

@@ -11,9 +11,7 @@ from ..errors import Fault, quote, spell_sizes
 from ..kernel import Kernel, Product
 from ..kernel.product import LEADING, SCALED
 from ..runtime.backend import Backend
-from ..sim.reports import EDGE_QUESTION
 from .patterns import only_in_partial_tiles, why_wrong_product
-from .shapes import depth_guess
 from .trial import Mismatch, Trial
 
 
@@ -52,10 +50,6 @@ def in_context(kernel: Kernel, trial: Trial, fault: Fault) -> Fault:
             question = f"Does it step through {'ABC'[index]} by {size}, where it should by {name}?"
             flags = f"--bind {name}={size}"
         message += f"\nThat is with {given}. {question} To leave that untried, use {flags}."
-    elif kernel.task.multiplies:
-        steps = (kernel.tile[0], depth_guess(kernel), kernel.tile[1])
-        if not any(size % step for size, step in zip(trial.dims, steps, strict=True)):
-            message = message.replace(EDGE_QUESTION, "Which store should have filled this element?")
     return replace(fault, message=message)
 
 

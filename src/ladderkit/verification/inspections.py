@@ -10,8 +10,7 @@ from ..dims import Dims
 from ..errors import CompileError, CompileLimit, Fault, LadderError, LaunchError
 from ..inspection.occupancy import launchable
 from ..kernel import Kernel, Product
-from ..sim import Simulator
-from ..sim.code import load_code
+from ..sim import Simulator, static_shared
 from .shapes import depth_guess, rounded_up
 from .trial import attempt
 
@@ -25,7 +24,7 @@ def refusal(kernel: Kernel, device: Device) -> Fault | None:
     is_new = device.capability >= SIMULATED.capability and not kernel.card
     if is_new and kernel.threads <= _ALWAYS_FITS and not kernel.shared:
         with contextlib.suppress(LadderError):
-            if load_code(kernel.program).static_shared <= MAX_STATIC_SHARED:
+            if static_shared(kernel.program) <= MAX_STATIC_SHARED:
                 return None  # Assembling is slow, and would find nothing.
     _ = kernel.binding  # A mistake in the code is a compile error, on any card.
     for card in dict.fromkeys(filter(None, [kernel.card, device])):
@@ -46,8 +45,7 @@ def hidden_fault(kernel: Kernel, shapes: list[Dims], multiples: Dims | None) -> 
     Such code is slow to run, so it gets the smallest `shapes`, or one tile of those `multiples`.
     """
     program = replace(kernel.program, options=(*kernel.program.options, "-G"))
-    literal, simulator = kernel.but(program=program), Simulator()
-    simulator.patience = _PATIENCE
+    literal, simulator = kernel.but(program=program), Simulator(max_work=_PATIENCE)
     if multiples and isinstance(kernel.task, Product) and not kernel.square:
         rows, cols = kernel.tile
         shapes = rounded_up([(rows, K, cols) for K in (1, depth_guess(kernel) + 1)], multiples)

@@ -17,6 +17,7 @@ from ..runtime.backend import Backend
 from ..sim import Simulator
 from .accuracy import Error, Expected
 from .expectations import expectations
+from .shapes import depth_guess
 
 GUARD = 4096  # Elements on each side of an array. It keeps the array aligned.
 
@@ -60,6 +61,10 @@ def attempt(kernel: Kernel, backend: Backend, dims: Dims, inputs: str = "random"
     """Random inputs must meet the error bound; integers must match exactly."""
     if backend.name == "sim":
         kernel.task.check_simulated(dims)
+        steps = (kernel.tile[0], depth_guess(kernel), kernel.tile[1])
+        backend.whole_tiles = kernel.task.multiplies and not any(
+            x % y for x, y in zip(dims, steps, strict=True)
+        )  # type: ignore
     where = SIMULATED.name if backend.name == "sim" else backend.device.name
     problem, trial = kernel.pose(dims, inputs), Trial(dims, where, inputs, kernel.name)
     with backend.on(None), np.errstate(all="ignore"):

@@ -1,0 +1,1 @@
+"""What does a launch spend? Sectors, wavefronts, overlap and the rest."""

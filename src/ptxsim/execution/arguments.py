@@ -1,0 +1,48 @@
+"""From what a launch is given to the bytes of its parameters, and of its module's variables."""
+
+import numpy as np
+
+from ..errors import ArgumentError
+from ..ptx.operands import UNSIGNED, literal
+from ..ptx.parser import Variable
+from ..tensor_maps import TensorMap
+
+Argument = np.ndarray | np.generic | complex | TensorMap | list[TensorMap] | None
+
+
+def tensor_maps_in(value: Argument) -> list[TensorMap]:
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if isinstance(item, TensorMap)]
+
+
+def is_by_value(array: np.ndarray, size: int) -> bool:
+    """As in CuPy, a one-element record is a struct that is passed by value."""
+    return array.size == 1 and (array.dtype.type is np.void or size != 8)
+
+
+def as_bytes(name: str, value: Argument, size: int) -> bytes:
+    """A parameter's bytes. As in CuPy, Python's int and float are 64 bits wide and None is null."""
+    given = "an array" if getattr(value, "ndim", 0) else f"{type(value).__name__} {value!r}"
+    value = 0 if value is None else value
+    if isinstance(value, int) and size < 8 and -(2 ** (8 * size - 1)) <= value < 256**size:
+        return np.int64(value).tobytes()[:size]  # A GPU reads the low bytes, which are right.
+    if isinstance(value, float | complex) or (isinstance(value, int) and -(2**63) <= value < 2**63):
+        value = np.array(value)[()]
+    if not isinstance(value, np.generic | np.ndarray):
+        raise ArgumentError(
+            f"{name} must be a NumPy array or a number, not {type(value).__name__}."
+        )
+    if value.nbytes != size or np.size(value) != 1:
+        raise ArgumentError(
+            f"{name} is a {size}-byte parameter, but was given {given}. Pass an array for a "
+            "pointer, and for a number its exact type, such as np.int32(n) or np.float32(x)."
+        )
+    return value.tobytes()
+
+
+def initial_bytes(variable: Variable) -> np.ndarray:
+    data = np.zeros(variable.size or 0, np.uint8)
+    for index, text in enumerate(variable.initial):
+        dtype = UNSIGNED[variable.item_size]
+        data.view(dtype)[index] = literal(text, dtype)[0]
+    return data

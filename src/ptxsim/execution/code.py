@@ -1,0 +1,140 @@
+"""From PTX to decoded basic blocks, with what a launch needs to know about them."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..errors import ArgumentError, NotSimulated
+from ..instructions.table import decode
+from ..ptx.flow import BasicBlock, arrange, reads_and_writes, registers_in
+from ..ptx.linker import Linked
+from ..ptx.operands import TYPES
+from ..ptx.parser import Instruction, Literal, Parsed, parse
+from ..source import Source, demangle
+
+_EFFORT = {
+    **dict.fromkeys(("fma", "bar", "barrier", "shfl", "vote", "match", "redux"), 4),
+    **dict.fromkeys(("ld", "st"), 20),
+    **dict.fromkeys(("cp", "atom", "red", "wmma", "mma", "ldmatrix", "vprintf"), 60),
+    "wgmma": 240,
+}
+
+
+class Code:
+    """One kernel, ready to run. It holds no state of any launch."""
+
+    def __init__(self, module: Parsed, kernel: str, source: Source) -> None:
+        if module.unreadable:
+            raise NotSimulated(module.unreadable[0])
+        kernels = [name for name, function in module.functions.items() if function.is_kernel]
+        if kernel not in kernels:
+            listed = ", ".join(kernels) or "none"
+            raise ArgumentError(f"The PTX has no kernel `{kernel}`. It has: {listed}.")
+        self.name, self.source = demangle(kernel), source
+        self.parameter_names = source.parameter_names(kernel)
+        self.is_hopper, self.is_unoptimised = module.architecture >= 90, module.is_debug
+        linked = Linked(module, kernel, source.filename, self.is_hopper)
+        self.variables, self.params = linked.variables, linked.params
+        self.max_threads, self.cluster = linked.max_threads, linked.cluster
+        self.basic_blocks = arrange(linked.body)
+        instructions = [
+            each for basic_block in self.basic_blocks for each in basic_block.instructions
+        ]
+
+        self.register_sizes = {
+            register.name: register.size
+            for each in instructions
+            for register in registers_in([each.guard, *each.operands])
+            if "#" in register.name  # Declared, unlike %tid.x.
+        }
+        self.registers_read = {name for each in instructions for name in reads_and_writes(each)[0]}
+        self.cell = {
+            space: _narrowest_store(instructions, space) for space in ("global", "shared", "local")
+        }
+        self.polling_loops = {
+            basic_block.loop
+            for basic_block in self.basic_blocks
+            for each in basic_block.instructions
+            if each.opcode in ("atom", "mbarrier")
+            or not {"volatile", "relaxed", "acquire"}.isdisjoint(each.modifiers)
+        }
+        self.mbarrier_waits = {
+            basic_block.loop: each
+            for basic_block in self.basic_blocks
+            for each in basic_block.instructions
+            if not {"test_wait", "try_wait"}.isdisjoint(each.modifiers)
+        }
+        self.largest_count = max(set(_counts(instructions)) - set(self.variables), default=0)
+        lasting = frozenset().union(*(basic_block.live for basic_block in self.basic_blocks))
+        held = len(lasting) + max(
+            _decode(basic_block, lasting) for basic_block in self.basic_blocks
+        )
+        local = sum(each.size or 0 for each in self.variables.values() if each.space == "local")
+        self.bytes_per_thread = 8 * held + local * (1 + 8 // self.cell["local"])
+        self.static_shared = sum(
+            each.size or 0 for each in self.variables.values() if each.space == "shared"
+        )
+
+    def loop_start(self, latch: BasicBlock) -> Instruction:
+        """Stands for a loop's `for` or `while`, though the compiler may have left no code there."""
+        body = self.basic_blocks[latch.targets[0].rank : latch.rank]
+        exits = [each for each in body if each.jump and any(t not in body for t in each.targets)]
+        inside = [each for basic_block in body for each in basic_block.instructions]
+        last = [each for basic_block in exits or body for each in basic_block.instructions][-1]
+        loops = self.source.statements("for|while|do")
+        if exits and any(span.start == last.line for span in loops):
+            return last
+
+        def fit(span: range) -> tuple[int, int]:
+            return sum(any(n in span for n in (x.line, *x.callers)) for x in inside), -len(span)
+
+        span = max(loops, key=fit, default=range(0))
+        lines = (last.line, *last.callers)
+        for level, line in enumerate(lines):
+            if line in span:
+                return replace(last, line=span.start, callers=last.callers[level:])
+        return last
+
+
+@functools.lru_cache(maxsize=64)
+def load_code(ptx: str, kernel: str, source: Source) -> Code:
+    return Code(parse(ptx), kernel, source)
+
+
+def _counts(instructions: list[Instruction]) -> Iterator[int]:
+    """The constants that a loop might count from or to."""
+    for each in instructions:
+        if each.opcode in ("mov", "setp") and each.modifiers[-1] in ("s32", "u32"):
+            texts = [one.text.lstrip("-") for one in each.operands if isinstance(one, Literal)]
+            yield from (int(text) for text in texts if text.isdigit())
+
+
+def _narrowest_store(instructions: list[Instruction], space: str) -> int:
+    """In bytes, up to 4."""
+    widths = [4]
+    for each in instructions:
+        if each.opcode not in ("st", "atom", "red") and "store" not in each.modifiers:
+            continue
+        if space in each.spaces or not each.spaces:
+            widths += [TYPES[m].itemsize for m in each.modifiers if m in TYPES]
+    return min(widths)
+
+
+def _decode(basic_block: BasicBlock, lasting: frozenset[str]) -> int:
+    """Fill in the steps, each with the registers that it is the last to use.
+
+    An unrolled loop names thousands of registers, too many to keep. Gives the most held at once.
+    """
+    needed: set[str] = set()
+    most = 0
+    for instruction in reversed(basic_block.instructions):
+        reads, writes = reads_and_writes(instruction)
+        finished = list({*reads, *writes} - needed - lasting)
+        needed.difference_update(writes)
+        needed.update(name for name in reads if name not in lasting)
+        most = max(most, len(needed))
+        if instruction is not basic_block.jump:
+            basic_block.steps.append((decode(instruction), finished))
+    basic_block.steps.reverse()
+    basic_block.effort = 4 + sum(_EFFORT.get(each.opcode, 1) for each in basic_block.instructions)
+    return most

@@ -1,0 +1,229 @@
+"""From a module to one list of instructions: calls are inlined, and variables get addresses."""
+
+import math
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import PurePath
+from typing import Any
+
+from .addresses import AddressBook
+from .flow import reads_and_writes
+from .parser import Address, Function, Instruction, Literal, Name, Parsed, Register, Variable
+
+# Recursion is unfolded this deep, or until it has made about this many copies of a function.
+MAX_CALL_DEPTH = 32
+MAX_COPIES = 256
+RESERVED_SHARED = 1024  # Bytes at the start of a Hopper block's shared memory
+CARRY = Register("%carry#", 1)
+
+
+class Linked:
+    """A kernel's `body`, its `params`, and the `variables` that it uses, by address."""
+
+    def __init__(self, module: Parsed, entry: str, filename: str, is_hopper: bool) -> None:
+        self._module = module
+        self._book = AddressBook()
+        self._addresses: dict[str, int] = {}
+        self._calls = 0
+        self.variables: dict[int, Variable] = {}
+        self.body: list[Instruction | str] = []
+
+        kernel = module.functions[entry]
+        own = [
+            n for n, path in module.files.items() if PurePath(path).name == PurePath(filename).name
+        ]
+        self._file = own[0] if own else 1
+        # Each array is as well aligned as on a card. Hopper's code needs its whole offset.
+        offsets = _lay_out_shared(module, kernel, RESERVED_SHARED * is_hopper)
+        self._shared_offsets = {name: n if is_hopper else n % 16 for name, n in offsets.items()}
+        self.cluster = kernel.cluster
+        self.max_threads = math.prod(kernel.max_threads) if kernel.max_threads else None
+        names = {each.name: self._place(replace(each, space="const")) for each in kernel.params}
+        self.params = list(names.values())
+        self._inline(kernel, names, None, [])
+
+    def _place(self, variable: Variable) -> int:
+        address = self._book.take(variable.space) + self._shared_offsets.get(variable.name, 0)
+        self.variables[address] = variable
+        return address
+
+    def _address(self, name: str) -> int | None:
+        """The address of a module's variable or function, which gets one at its first use."""
+        variable = self._module.variables.get(name)
+        if variable and variable.size is None:
+            name = "extern"  # All `extern __shared__` arrays are the same memory.
+        if name not in self._addresses:
+            if variable:
+                variable = replace(variable)  # The parsed module serves its other kernels too.
+                self._addresses[name] = self._place(variable)
+                variable.initial = [self._initial_value(text) for text in variable.initial]
+            elif name in self._module.functions:
+                self._addresses[name] = self._book.take("const")
+        return self._addresses.get(name)
+
+    def _initial_value(self, text: str) -> str:
+        """A number, in place of a pointer such as `generic(table)+4`."""
+        name, _, offset = text.removeprefix("generic(").replace(")", "").partition("+")
+        address = self._address(name)
+        return text if address is None else str(address + int(offset or 0))
+
+    def _inline(
+        self,
+        function: Function,
+        names: dict[str, int],
+        call: Instruction | None,
+        callers: list[Function],
+    ) -> None:
+        suffix = f"@{self._calls}" if call else ""
+        self._calls += 1
+        names |= {
+            each.name: self._place(replace(each, space="local")) for each in function.variables
+        }
+
+        local_arrays = self._split_frame(function)
+
+        def rename(operand: Any) -> Any:
+            if isinstance(operand, Register):
+                declared = "#" in operand.name
+                return operand._replace(name=operand.name + suffix) if declared else operand
+            if isinstance(operand, list):
+                return [rename(each) for each in operand]
+            if isinstance(operand, Address):
+                return Address(rename(operand.base), operand.offset)
+            if isinstance(operand, Name):
+                if operand.name in function.jump_tables:
+                    return [Name(label + suffix) for label in function.jump_tables[operand.name]]
+                if operand.name == "WARP_SZ":
+                    return Literal("32")
+                address = names.get(operand.name) or self._address(operand.name)
+                return Literal(str(address)) if address else operand
+            return operand
+
+        line = None
+        for original in function.body:
+            if isinstance(original, str):
+                self.body.append(original + suffix)
+                continue
+            place = original.place + (call.place if call else ())
+            line, *outer = dict.fromkeys(n for file, n, _ in place if file == self._file) or [line]
+            opcode, modifiers = original.opcode, original.modifiers
+            new = Instruction(
+                opcode, modifiers, rename(original.operands), rename(original.guard), place, line
+            )
+            new.callers = tuple(each for each in outer if each)
+            if opcode == "bra":
+                new.operands = [Name(original.operands[0].name + suffix)]
+            elif original in local_arrays:
+                new.opcode, new.operands[1:] = "mov", [Literal(str(local_arrays[original]))]
+            elif opcode == "ret" and call:
+                new.opcode, new.operands = "bra", [Name("return" + suffix)]
+            elif opcode == "call":
+                self._call(new, [*callers, function])
+                continue
+            elif opcode in ("addc", "subc", "madc") or "cc" in modifiers:
+                _show_carry(new)
+            self.body.append(new)
+        self.body += ["return" + suffix] if call else [Instruction("ret", [], [], line=line)]
+
+    def _split_frame(self, function: Function) -> dict[Instruction, int]:
+        """Give each local array its own bounds: the address for each instruction that takes one.
+
+        The compiler packs them into one frame, and finds each by `add.u64 %rd, %SP, offset`.
+        """
+        frame = next((each for each in function.variables if "_depot" in each.name), None)
+        if not frame:
+            return {}
+        uses = [
+            each
+            for each in function.body
+            if isinstance(each, Instruction)
+            and not {"%SP#", "%SPL#"}.isdisjoint(reads_and_writes(each)[0])
+            and each.opcode != "cvta"
+        ]
+        if any(
+            str(each) != "add.u64" or not isinstance(each.operands[2], Literal) for each in uses
+        ):
+            return {}
+        starts = sorted({int(each.operands[2].text) for each in uses})
+        places = {
+            start: self._place(replace(frame, size=end - start))
+            for start, end in pairwise([*starts, frame.size or 0])
+        }
+        return {each: places[int(each.operands[2].text)] for each in uses}
+
+    def _call(self, call: Instruction, callers: list[Function]) -> None:
+        """Inline the callee; for a function pointer, each function that it could be."""
+        operands = list(call.operands)
+        results = operands.pop(0) if isinstance(operands[0], list) else []
+        target, arguments = operands[0], operands[1] if len(operands) > 1 else []
+        if isinstance(target, Name):  # One of CUDA's own, such as vprintf.
+            self.body.append(
+                replace(call, opcode=target.name, modifiers=[], operands=[results, arguments])
+            )
+            return
+        copies = math.prod(_calls_in(each) for each in callers if callers.count(each) > 1)
+        if len(callers) > MAX_CALL_DEPTH or copies > MAX_COPIES or call.guard:
+            self.body.append(
+                replace(
+                    call,
+                    opcode="call" if call.guard else "recursion this deep",
+                    modifiers=[],
+                    operands=[],
+                )
+            )
+            return
+        slots = [int(each.text) for each in results + arguments]
+        done = f"called@{self._calls}"
+        for name, function in self._module.functions.items():
+            address, formals = self._address(name), function.results + function.params
+            if isinstance(target, Literal):
+                if int(target.text) == address:
+                    self._inline(function, _bind(formals, slots), call, callers)
+                    return
+            elif [each.size for each in formals] == [self.variables[slot].size for slot in slots]:
+                skip, differs = f"skip@{self._calls}", Register("%other_function#", 1)
+                operands = [differs, target, Literal(str(address))]
+                self.body.append(
+                    replace(call, opcode="setp", modifiers=["ne", "u64"], operands=operands)
+                )
+                self.body.append(replace(call, opcode="bra", operands=[Name(skip)], guard=differs))
+                self._inline(function, _bind(formals, slots), call, callers)
+                self.body += [replace(call, opcode="bra", operands=[Name(done)]), skip]
+        self.body += [replace(call, opcode="trap", modifiers=[], operands=[]), done]
+
+
+def _lay_out_shared(module: Parsed, kernel: Function, end: int) -> dict[str, int]:
+    """As the assembler does: the static arrays that are used, as declared, then the dynamic one."""
+    used, functions = set(), [kernel]
+    for function in functions:
+        for each in function.body:
+            for operand in each.operands if isinstance(each, Instruction) else ():
+                name = operand.base if isinstance(operand, Address) else operand
+                if isinstance(name, Name) and name.name not in used:
+                    used.add(name.name)
+                    functions += filter(None, [module.functions.get(name.name)])
+    offsets = {}
+    shared = [x for x in module.variables.values() if x.space == "shared" and x.name in used]
+    for variable in (each for each in shared if each.size):
+        offsets[variable.name] = end + -end % variable.align
+        end = offsets[variable.name] + (variable.size or 0)
+    dynamic = [each for each in shared if not each.size]
+    align = max([16, *(each.align for each in dynamic)])
+    return offsets | {each.name: end + -end % align for each in dynamic}
+
+
+def _calls_in(function: Function) -> int:
+    return sum(isinstance(each, Instruction) and each.opcode == "call" for each in function.body)
+
+
+def _bind(formals: list[Variable], addresses: list[int]) -> dict[str, int]:
+    return {formal.name: address for formal, address in zip(formals, addresses, strict=True)}
+
+
+def _show_carry(instruction: Instruction) -> None:
+    """Make the carry flag an operand like any other."""
+    if "cc" in instruction.modifiers:
+        instruction.operands[0] = [instruction.operands[0], CARRY]
+    takes_carry = instruction.opcode.endswith("c")
+    instruction.operands.append(CARRY if takes_carry else Literal("0"))
+    instruction.opcode += "" if takes_carry else "c"

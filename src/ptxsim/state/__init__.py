@@ -1,0 +1,1 @@
+"""What a running kernel holds: its threads, registers, memory and asynchronous jobs."""
