@@ -3,8 +3,9 @@
 import numpy as np
 
 import ladderkit as lk
+from ladderkit.plan import Buffer, Plan
+from ladderkit.problems.accuracy import Reference
 from ladderkit.runtime import backend
-from ladderkit.verification.accuracy import Reference
 
 
 def normal(dims, seed=0):
@@ -32,3 +33,10 @@ def assert_right(c, a, b, precision="fp32"):
 
 def precision_of(run):
     return lk.rung(run.ran).precision
+
+
+def launch(where, program, threads, arrays):
+    """Run one block on a backend's arrays."""
+    plan, named = Plan(None, where.device), {f"array {n}": array for n, array in enumerate(arrays)}
+    plan.launch(program, (1,), (threads,), [*map(Buffer, named)])
+    where.run(plan, named, {})

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import ladderkit as lk
-from ladderkit.errors import public
 
 ONES = np.ones((2, 2), np.float32)
 MASKED = np.ma.masked_array(ONES, [[0, 1], [0, 0]])
@@ -23,7 +22,12 @@ MISTAKES = {
     "not `f": lambda: lk.measure("x", {"a": 1}),
     "for `values`": lambda: lk.pictures.bars([1, 2], "title"),
     "for `function`": lambda: lk.show("naive", 12),
-    "for `dims`": lambda: lk.rung("naive").grid(64),
+    r"\(M, K, N\), not 64": lambda: lk.rung("naive").grid(64),
+    "for `series`": lambda: lk.pictures.lines([1, 2], "title"),
+    "for `opcode`": lambda: lk.sass("naive").count(3),
+    "for `others`": lambda: lk.occupancy("naive").beside("tiled"),
+    "for each lane": lambda: lk.pictures.lanes_to_sectors(4),
+    "cannot cut K": lambda: lk.rung("tiled").split_k(2),
 }
 
 
@@ -31,12 +35,3 @@ MISTAKES = {
 def test_a_mistake_is_named(words):
     with pytest.raises(lk.LadderError, match=words):
         MISTAKES[words]()
-
-
-def test_a_fault_of_our_own_is_not_blamed_on_the_caller():
-    @public
-    def broken(size: int, scale: float | None = None):
-        return len(size)
-
-    with pytest.raises(TypeError, match="has no len"):
-        broken(np.int64(3), 2)

@@ -1,14 +1,14 @@
 """`review` names the waste that the next chapter cures."""
 
 import pytest
-from strangers import edited, naive, softmax, tiled
+from samples import edited, naive, softmax, tiled
 
 import ladderkit as lk
 from ladderkit.paths import BOOK
 from ladderkit.reviewing import CURES
 
 
-def stranger(rung):
+def as_readers(rung):
     """The rung's code, with nothing left that says which it is."""
     source = rung.source.replace(rung.program.entry, "mine")
     return lk.Kernel(source, rung.block, rung.tile, rung.shared, name="mine")
@@ -26,7 +26,7 @@ def stranger(rung):
     ],
 )
 def test_a_rung_is_told_the_waste_that_the_next_removes(name, kind, chapter):
-    finding = lk.review(stranger(lk.rung(name))).findings[0]
+    finding = lk.review(as_readers(lk.rung(name))).findings[0]
     assert finding.kind == kind and f"Chapter {chapter}," in finding.message
 
 

@@ -19,9 +19,9 @@ import chapters
 import ladderkit as lk
 import outputs
 from ladderkit.benchmarking import ALL_SHAPES, SUITE, recording
-from ladderkit.cli.notebooks import code_hash, short_hash
 from ladderkit.paths import write_atomically
 from ladderkit.runtime.backend import CARD_VARIABLE
+from ladderkit.workspace.notebooks import code_hash, short_hash
 
 ROOT = Path(__file__).resolve().parents[1]
 TAG = "recorded"  # Of the cell that states the card and date, and the stamp's key in the metadata.

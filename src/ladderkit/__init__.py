@@ -4,39 +4,42 @@ import importlib
 import sys
 from typing import Any
 
-from .benchmarking import Benchmark, benchmark, random_operands
-from .benchmarking.profiling import profile
-from .benchmarking.recording import measure
-from .benchmarking.timing import time_call
+from . import sim
+from .api import benchmark, diff, measure, occupancy, profile, ptx, sass, show, trace, verify
+from .benchmarking import ALL_SHAPES, SUITE, Benchmark, random_operands
+from .benchmarking.timing import time_call, time_loop
 from .cli import magic as _magic
 from .device import H100
+from .display import Table
 from .errors import LadderError
-from .exercises import grade, predict
+from .exercises import Exercise, grade, predict, tasks
 from .exercises.mysteries import mystery
 from .exercises.progress import progress
-from .inspection.disassembly import sass
-from .inspection.listing import diff, show
-from .inspection.occupancy import occupancy
-from .kernel import Kernel, Task
-from .ladder.rungs import rung
+from .kernel import Kernel
+from .ladder.names import rung
 from .ladder.sgemm import sgemm
 from .ladder.table import LADDER
+from .paths import KERNELS
+from .problems import Task
+from .problems.accuracy import Reference
 from .reviewing import review
 from .runtime import backend as _backend
-from .runtime.backend import card, current_device
+from .runtime.backend import card, current_device, with_tensor_cores
 from .runtime.cublas import gemm as cublas_gemm
 from .tensor_map import TensorMap
-from .tracing import trace
-from .verification import verify
-from .verification.accuracy import Reference
 
 __all__ = [
+    "ALL_SHAPES",
     "H100",
+    "KERNELS",
     "LADDER",
+    "SUITE",
     "Benchmark",
+    "Exercise",
     "Kernel",
     "LadderError",
     "Reference",
+    "Table",
     "Task",
     "TensorMap",
     "benchmark",
@@ -51,15 +54,20 @@ __all__ = [
     "predict",
     "profile",
     "progress",
+    "ptx",
     "random_operands",
     "review",
     "rung",
     "sass",
     "sgemm",
     "show",
+    "sim",
+    "tasks",
     "time_call",
+    "time_loop",
     "trace",
     "verify",
+    "with_tensor_cores",
 ]
 
 _magic.register()

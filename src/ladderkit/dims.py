@@ -7,13 +7,14 @@ from typing import Any
 from .errors import InputError, TooLarge, spell_sizes
 
 Dims = tuple[int, int, int]  # Always (M, K, N).
+Shape = tuple[Any, ...]  # A task's sizes: Dims, or else Sizes
 
 # Kernels index with `int`, and may form an index up to a tile past the end before they test it.
 MAX_ELEMENTS = 2**31 - 2**16
 MAX_CUBE_SIDE, MAX_MATRIX_SIDE = 512, 2048  # In the simulator
 
 
-class Sizes(tuple[Any, ...]):
+class Sizes(Shape):
     """The sizes of a task other than the product: a tuple that knows their names."""
 
     names: tuple[str, ...]
@@ -28,7 +29,7 @@ class Sizes(tuple[Any, ...]):
         return spell_sizes(self)
 
 
-def by_name(sizes: tuple[Any, ...]) -> dict[str, Any]:
+def by_name(sizes: Shape) -> dict[str, Any]:
     return dict(zip(getattr(sizes, "names", "MKN"), sizes, strict=True))
 
 
@@ -53,7 +54,7 @@ def check_dims(dims: Any, smallest: int = 0) -> Dims:
     return M, K, N
 
 
-def check_product(dims: Dims) -> None:
+def check_product(dims: Shape) -> None:
     """Refuse a product too large to simulate. A launch would learn that only by running."""
     M, K, N = dims
     if M * K * N > MAX_CUBE_SIDE**3 or max(M * K, K * N, M * N) > MAX_MATRIX_SIDE**2:

@@ -80,6 +80,40 @@ class Tabular:
         return self._table()._repr_html_()
 
 
+class Html(str):
+    """Markup that is shown as it is."""
+
+    def _repr_html_(self) -> str:
+        return self
+
+
+class Report:
+    """A headline, and under it findings and tables. As a dataclass it needs `repr=False`."""
+
+    def _headline(self) -> str:
+        raise NotImplementedError
+
+    def _sections(self, as_html: bool) -> list[object]:
+        """Those that have no HTML of their own keep their lines."""
+        raise NotImplementedError
+
+    def _gap(self) -> str:
+        return "\n"
+
+    def _style(self) -> str:
+        return ""
+
+    def __repr__(self) -> str:
+        return self._gap().join([self._headline(), *map(str, self._sections(False))])
+
+    def _repr_html_(self) -> str:
+        parts = [f"<p><b>{escape(self._headline())}</b></p>"]
+        for part in self._sections(True):
+            parts.append(part._repr_html_() if hasattr(part, "_repr_html_") else message(part))
+        style = f' style="{self._style()}"' if self._style() else ""
+        return f'<div class="lk-{type(self).__name__.lower()}"{style}>{"".join(parts)}</div>'
+
+
 def note(text: str) -> str:
     """Small print, such as where a figure was measured."""
     lines = "<br>".join(map(escape, text.splitlines()))

@@ -1,25 +1,23 @@
 """`review`: a kernel's counts beside the rungs', and its largest waste. It never guesses a time."""
 
-import contextlib
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from html import escape
 
 from .compiler import compile_simulated, lacks_instructions, needs_hopper
 from .device import H100
 from .dims import ceil_div
-from .display import Table, message
+from .display import Report, Table
 from .errors import KernelFault, LadderError, quote, spell_sizes
 from .inspection.occupancy import Occupancy, occupancy
 from .kernel import Kernel
 from .kernel.blank import Blank
-from .ladder.rungs import as_kernel, rung
-from .ladder.table import FP32_RUNG, LADDER
+from .ladder.names import as_kernel, rung
+from .ladder.table import FP32_LADDER
+from .problems.shapes import aligned_steps, rounded_up
 from .runtime.backend import card
 from .tracing import Counts, largest_trace, trace
 from .verification import require_sound
-from .verification.shapes import aligned_steps, rounded_up
 
 CURES = {  # In the order in which an FP32 product should mend them
     "uncoalesced": "Chapter 2, Naive",
@@ -63,7 +61,7 @@ class Spending:
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self._ends = kernel, None
-        if kernel.task.multiplies:
+        if kernel.task.has_mainloop:
             least = 64 if kernel.own_grid is None else 128
             M, K, N = (step * ceil_div(least, step) for step in aligned_steps(kernel))
             sizes = (max(M, N, 128),) * 3 if kernel.square else (M, K, N)
@@ -195,7 +193,7 @@ def _mistakes(spent: Spending) -> Iterator[tuple[float, Finding]]:
 def _next_steps(spent: Spending) -> Iterator[Finding]:
     """The ladder's ideas that the kernel lacks, in the ladder's order."""
     if not spent.work:
-        given = spent.kernel.pose(spent.whole.dims).inputs.values()
+        given = spent.kernel.make_problem(spent.whole.dims).inputs.values()
         useful = spent.total("global_load_sectors") - spent.total("scattered_sectors")
         if (times := 32 * useful / max(1, sum(each.start.nbytes for each in given))) >= 1.9:
             text = (
@@ -262,11 +260,11 @@ def _wastes(spent: Spending) -> list[Finding]:
 
 @functools.cache
 def _rung_rows() -> list[list[object]]:
-    return [Spending(rung(name)).row() for name in LADDER[: LADDER.index(FP32_RUNG) + 1]]
+    return [Spending(rung(name)).row() for name in FP32_LADDER]
 
 
 @dataclass(frozen=True, repr=False)
-class Review:
+class Review(Report):
     """`findings`, the largest waste first; a fault comes before any. `table` has the counts."""
 
     findings: list[Finding]
@@ -310,14 +308,11 @@ class Review:
     def _source(self) -> str:
         return self._spent.whole.source if self._spent else self._kernel.source
 
-    def __repr__(self) -> str:
-        table = [repr(self.table)] if self._spent else []
-        return "\n\n".join([self._headline(), *self._texts(), *table])
+    def _sections(self, as_html: bool) -> list[object]:
+        return [*self._texts(), self.table] if self._spent else [*self._texts()]
 
-    def _repr_html_(self) -> str:
-        parts = [f"<p><b>{escape(self._headline())}</b></p>", *map(message, self._texts())]
-        table = self.table._repr_html_() if self._spent else ""
-        return f'<div class="lk-review">{"".join(parts)}{table}</div>'
+    def _gap(self) -> str:
+        return "\n\n"
 
 
 def review(kernel: Kernel | str) -> Review:
@@ -330,13 +325,15 @@ def review(kernel: Kernel | str) -> Review:
     if isinstance(kernel, Blank):
         return Review([Finding("empty", None, kernel.reason)], None, kernel)
     kernel.require_own_code()
-    findings, spent = [], None
+    faults = []
     try:
         require_sound(kernel)
     except KernelFault as stop:
-        findings.append(Finding(stop.fault.kind, stop.fault.line, stop.fault.message))
-    with contextlib.suppress(*[LadderError] * len(findings)):  # A faulty kernel may not run at all.
-        counted = Spending(kernel)
-        _, spent = counted.fit, counted
-        findings += _wastes(spent)
-    return Review(findings, spent, kernel)
+        faults.append(Finding(stop.fault.kind, stop.fault.line, stop.fault.message))
+    try:
+        spent = Spending(kernel)
+        return Review(faults + _wastes(spent), spent, kernel)
+    except LadderError:
+        if not faults:
+            raise
+        return Review(faults, None, kernel)  # A faulty kernel may not run at all.

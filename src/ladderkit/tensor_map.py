@@ -1,11 +1,10 @@
 """`TensorMap`: how Hopper's copy engine, TMA, is to cut a matrix into boxes."""
 
 from dataclasses import dataclass
-from typing import Any
 
+from .elements import FORMATS, Array
 from .errors import InputError
 
-ELEMENT_BYTES = {"fp16": 2, "bf16": 2, "fp32": 4}
 SWIZZLES = (0, 32, 64, 128)
 PIECE = 16  # Bytes. TMA and wgmma move, and swizzle, whole pieces.
 MAX_BOX_SIDE = 256
@@ -28,7 +27,7 @@ class TensorMap:
     dtype: str = "fp16"
 
     def __post_init__(self) -> None:
-        if self.dtype not in list(ELEMENT_BYTES):
+        if self.dtype not in [name for name, form in FORMATS.items() if form.in_tma]:
             raise InputError(f'A tensor map holds "fp16", "bf16" or "fp32", not {self.dtype!r}.')
         if type(self.swizzle) is not int or self.swizzle not in SWIZZLES:
             raise InputError(f"A swizzle is 128, 64 or 32 bytes, or 0; not {self.swizzle!r}.")
@@ -42,13 +41,9 @@ class TensorMap:
 
     @property
     def item_size(self) -> int:
-        return ELEMENT_BYTES[self.dtype]
+        return FORMATS[self.dtype].dtype.itemsize
 
-    @property
-    def box_bytes(self) -> int:
-        return self.rows * self.cols * self.item_size
-
-    def check(self, matrix: Any) -> None:
+    def check(self, matrix: Array) -> None:
         """Refuse an array that TMA cannot describe."""
         if matrix.ndim != 2 or matrix.shape[1] * self.item_size % PIECE:
             raise InputError(

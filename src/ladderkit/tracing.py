@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,12 +13,14 @@ from ptxsim import Counts, LaunchCounts, WarpAccess
 from .compiler import Program, compile_program
 from .compiler.scan import without_comments
 from .device import SIMULATED
-from .dims import Dims
+from .dims import Shape
 from .display import Table, Tabular
 from .errors import InputError, NotSimulated, TooLarge, spell_sizes
 from .kernel import Kernel
-from .ladder.rungs import as_kernel
 from .sim import Simulator
+
+if TYPE_CHECKING:
+    from .drawing.canvas import Picture
 
 DEFAULT_DIMS = (64, 64, 64)
 _CODE_WIDTH = 40
@@ -45,7 +47,7 @@ class Trace(Tabular, LaunchCounts):
     """A kernel's total `Counts`, and in `by_line` those of each line of its file."""
 
     label: str
-    dims: Dims
+    dims: Shape
     source: str
     _program: Program = field(compare=False)
 
@@ -96,15 +98,15 @@ class Trace(Tabular, LaunchCounts):
 
     def draw(
         self, line: int | str | None = None, space: str | None = None, kind: str | None = None
-    ) -> Any:
+    ) -> "Picture":
         """Draw that `access`: lanes to sectors if it is global, lanes to banks if it is shared."""
-        from . import pictures  # Matplotlib is slow to load.
+        from .drawing import memory  # Matplotlib is slow to load.
 
         access = self.access(line, space, kind)
         if access.space == "global":
-            return pictures.lanes_to_sectors(access.offsets, access.width)
+            return memory.lanes_to_sectors(access.offsets, access.width)
         op = "ld" if access.kind == "load" else "st"
-        return pictures.lanes_to_banks(access.offsets, access.width, op)
+        return memory.lanes_to_banks(access.offsets, access.width, op)
 
     def _code(self, line: int) -> str:
         return "".join(self.source.split("\n")[line - 1 : line])
@@ -121,7 +123,7 @@ class Trace(Tabular, LaunchCounts):
             for line, counts in self.by_line.items()
             if any(getattr(counts, name) for name in columns.values())
         ]
-        caveats = [_CAVEAT, *[_COPY_CAVEAT] * bool(self.async_copy_wavefronts)]
+        caveats = [_CAVEAT, _COPY_CAVEAT] if self.async_copy_wavefronts else [_CAVEAT]
         return Table(
             ["line", "code", *columns, "instructions"],
             [*rows, row("", "whole kernel", self)],
@@ -134,25 +136,20 @@ def _abridge(code: str) -> str:
     return code if len(code) <= _CODE_WIDTH else code[: _CODE_WIDTH - 1] + "…"
 
 
-def trace(kernel: Kernel | str, dims: Any = DEFAULT_DIMS) -> Trace:
-    """Count what a `Kernel`, or the rung of that name, spends on one product of shape (M, K, N).
-
-    For a kernel with a task, `dims` is a dict of its sizes, by default its largest case.
-    It runs in the simulator, with or without a GPU, and a wrong or racy kernel is counted too.
-    Of a rung that makes several launches, only the product itself is counted; of `auto`, the
-    kernel that it chooses for the simulator.
-    """
-    kernel = as_kernel(kernel)
-    dims = kernel.task.sizes(dims, DEFAULT_DIMS)
-    kernel.task.check_simulated(dims)
-    plan = kernel.resolve(dims, SIMULATED)
+def trace(kernel: Kernel, dims: object = DEFAULT_DIMS) -> Trace:
+    """See `lk.trace`."""
+    sizes = kernel.task.sizes(dims, DEFAULT_DIMS)
+    kernel.task.check_simulated(sizes)
+    plan = kernel.resolve(sizes, SIMULATED)
     if plan.fallback:
         raise NotSimulated(f"{kernel.label} cannot be traced: {plan.fallback}.")
-    simulator, problem = Simulator(False, count=True), kernel.pose(dims, "positive")
-    kernel.start(simulator, problem, problem.values(np))
-    counts, program = vars(simulator.counts[plan.program]), plan.program
+    problem = kernel.make_problem(sizes, "positive")
+    result = kernel.start(Simulator(check=False, count=True), problem, problem.arrays(np)).simulated
+    if not (result and result.counts):
+        raise InputError(f"With {spell_sizes(sizes)}, {kernel.label} launches no block.")
+    label, program = plan.kernel.label, plan.program
     return Trace(
-        **counts, label=plan.kernel.label, dims=dims, source=program.text, _program=program
+        **vars(result.counts), label=label, dims=sizes, source=program.text, _program=program
     )
 
 

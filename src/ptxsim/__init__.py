@@ -9,6 +9,7 @@ from .counting.costs import phase_lanes, sectors, wavefronts
 from .counting.counters import Counters
 from .counting.counts import Counts, LaunchCounts, WarpAccess
 from .errors import ArgumentError, Error, Fault, LaunchError, NotSimulated, TooLarge
+from .execution.arguments import Argument
 from .execution.launch import MAX_ARRAY_BYTES, MAX_WORK, alignment_offset
 from .instructions.tensor import fragment_layout
 from .module import Module, Result, load
@@ -18,6 +19,7 @@ from .tensor_maps import TensorMap, swizzled
 __all__ = [
     "MAX_ARRAY_BYTES",
     "MAX_WORK",
+    "Argument",
     "ArgumentError",
     "Counters",
     "Counts",

@@ -1,6 +1,5 @@
 """Benchmarks: measured on a GPU, replayed without one, and saved."""
 
-import io
 import json
 import pickle
 from pathlib import Path
@@ -50,7 +49,7 @@ def test_replay_never_mixes_runs(store):
 
 
 def test_a_recording_belongs_to_its_code_and_parameters(store):
-    store({recording.key_of(["tiled"]): {"<b>": 1.5}}, "card")
+    store({lk.rung("tiled").key: {"<b>": 1.5}}, "card")
 
     def find(kernel):
         return lk.measure("x", dict, [kernel], BIG, live=False)
@@ -96,14 +95,13 @@ def test_a_null_anywhere_in_a_saved_benchmark_is_refused(tmp_path):
             lk.Benchmark.load(tmp_path / "saved.json")
 
 
-def test_a_kernel_reaches_the_profilers_process_whole():
+def test_a_plan_reaches_the_profilers_process_whole():
     naive = lk.rung("naive")
     own = lk.Kernel(naive.source, lambda BLOCK_SIZE: (BLOCK_SIZE,) * 2, 32).with_params()
     for kernel in (own, lk.rung("auto"), lk.rung("hopper"), lk.rung("warp_tiled").split_k(2)):
-        profiling._WithoutFunctions(file := io.BytesIO()).dump(kernel)
-        copy = pickle.loads(file.getvalue())
-        assert (copy.key, copy.binding) == (kernel.key, kernel.binding)
-        assert copy.resolve(BIG, lk.H100).program == kernel.resolve(BIG, lk.H100).program
+        plan = kernel.resolve(BIG, lk.H100)
+        copy = pickle.loads(pickle.dumps(plan))
+        assert vars(copy) == vars(plan) | {"kernel": None, "guard": None} and copy.launches
 
 
 def test_version_1_files_open(tmp_path):

@@ -15,10 +15,10 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 import ladderkit as lk
 from ladderkit.cli.lab import FIRST_CHAPTER, copy_chapters
-from ladderkit.cli.workspace import Workspace
 from ladderkit.errors import InputError
 from ladderkit.exercises import Exercise
 from ladderkit.paths import BOOK
+from ladderkit.workspace import Workspace
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs Playwright").expect
 pytestmark = pytest.mark.xdist_group("jupyterlab")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ladderkit import benchmarking
+from ladderkit import api, benchmarking
 from ladderkit.cli import main
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -131,7 +131,7 @@ def benchmarks(monkeypatch):
         calls.append(([getattr(k, "label", k) for k in kernels], dims, warmup, repeats))
         return benchmarking.Benchmark(dims, (), None)
 
-    monkeypatch.setattr(benchmarking, "benchmark", benchmark)
+    monkeypatch.setattr(api, "benchmark", benchmark)
     return calls
 
 
@@ -230,5 +230,5 @@ def test_a_fault_of_our_own_is_never_status_1(monkeypatch, capsys):
     monkeypatch.setattr("ladderkit.verification.verify", lambda *_: 1 / 0)
     assert main(["check", RIGHT, RACY, "--block", "16,16", "--tile", "16"]) == 2
     assert "2 could not be judged" in capsys.readouterr().out
-    monkeypatch.setattr(benchmarking, "benchmark", lambda *_: 1 / 0)
+    monkeypatch.setattr(api, "benchmark", lambda *_: 1 / 0)
     assert main(["bench"]) == 2

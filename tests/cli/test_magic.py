@@ -2,7 +2,7 @@
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
-from strangers import SOFTMAX, SOFTMAX_TASK
+from samples import SOFTMAX, SOFTMAX_TASK
 
 import ladderkit as lk
 

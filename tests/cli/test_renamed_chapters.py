@@ -7,8 +7,8 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 import ladderkit as lk
-from ladderkit.cli.workspace import Workspace
 from ladderkit.paths import PROGRESS
+from ladderkit.workspace import Workspace
 
 OLD, NEW, LINKING = "academy/12_hopper.ipynb", "academy/13_hopper.ipynb", "academy/11.ipynb"
 

@@ -13,9 +13,8 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 
 import released
 from ladderkit import LadderError
-from ladderkit.cli import checkout, merging, servers
-from ladderkit.cli.workspace import Workspace
 from ladderkit.paths import BOOK, COPIED
+from ladderkit.workspace import Workspace, checkout, merging, servers
 
 NAME = "academy/03.ipynb"
 FIRST = {"title": "# Tiles", "guess": "guess = None", "starter": "%%kernel k", "end": "The end"}

@@ -11,6 +11,7 @@ from ladderkit.compiler import nvrtc
 from ladderkit.errors import CompileError
 from ladderkit.ladder.table import RUNGS
 from ladderkit.paths import KERNELS
+from ladderkit.workers import Pool
 
 ARCHS = ["70", "75", "80", "86", "89", "90", "90a", "120"]
 T4_SHARED = 64 * 1024
@@ -20,7 +21,9 @@ def programs(arch):
     oldest = {"mma": 75, "tf32_split": 80}
     names = [name for name in RUNGS if int(arch.rstrip("a")) >= oldest.get(name, 0)]
     kernels = [*map(lk.rung, names), lk.rung("auto").choose((16, 4096, 4096), lk.H100)]
-    return {p.entry: p for kernel in kernels for p in (kernel.program, *kernel.helpers())}
+    return {
+        p.entry: p for kernel in kernels for p in (kernel.program, *kernel.rung.helpers(kernel))
+    }
 
 
 @pytest.mark.parametrize("arch", ARCHS)
@@ -78,12 +81,12 @@ def test_headers_under_any_users_name_are_named_in_ascii(tmp_path, monkeypatch):
     for copy, folder in zip(folders, nvrtc.include_folders(), strict=True):
         shutil.copytree(folder, copy)
     monkeypatch.setattr(nvrtc, "include_folders", lambda: tuple(map(str, folders)))
-    run, options = nvrtc.pool.run, []
+    run, options = Pool.ask, []
 
-    def watch(library, request, seconds):
+    def watch(pool, request, *rest, **more):
         options.extend(request[4])
-        return run(library, request, seconds)
+        return run(pool, request, *rest, **more)
 
-    monkeypatch.setattr(nvrtc.pool, "run", watch)
+    monkeypatch.setattr(Pool, "ask", watch)
     assert b"wmma.mma" in nvrtc.compile_afresh(lk.rung("wmma").program, "compute_80").code
     assert any(each.startswith("-I") for each in options) and "".join(options).isascii()

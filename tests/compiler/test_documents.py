@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from strangers import NAIVE, naive
+from samples import NAIVE, naive
 
 import ladderkit as lk
 

@@ -9,7 +9,7 @@ import pytest
 
 import ladderkit as lk
 from ladderkit.cli import main
-from ladderkit.compiler import pool
+from ladderkit.compiler import nvrtc
 from ladderkit.errors import CompileLimit
 
 NAIVE = lk.rung("naive").source
@@ -18,10 +18,10 @@ ENDLESS = "#define D0 sum += 0;\n" + DOUBLING + NAIVE.replace("  C[row", "  D30 
 INTERRUPTED = """
 import sys, threading, time
 import ladderkit as lk
-from ladderkit.compiler import pool
+from ladderkit import workers
 
 def announce():
-    while not pool._busy:
+    while not workers._busy:
         time.sleep(0.01)
     time.sleep(0.5)
     print("compiling", flush=True)
@@ -31,7 +31,7 @@ for _ in range(2):
     try:
         lk.Kernel(sys.argv[1])
     except KeyboardInterrupt:
-        print("interrupted", len(pool._busy), flush=True)
+        print("interrupted", len(workers._busy), flush=True)
 print(lk.sgemm([[2]], [[3]], "naive").item())
 """
 
@@ -52,8 +52,7 @@ def test_a_slow_file_is_refused_and_the_next_is_judged(tmp_path, monkeypatch, ca
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux bounds the compiler's memory")
 def test_the_compilers_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(pool, "_idle", [])
-    monkeypatch.setattr(pool, "MEMORY_LIMIT", 2**28)
+    monkeypatch.setattr(nvrtc, "MEMORY_LIMIT", 2**28)
     with pytest.raises(CompileLimit, match="limit of 0.25 GiB"):
         lk.Kernel(ENDLESS)
 

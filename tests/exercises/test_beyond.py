@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from strangers import edited
+from samples import edited
 
 import ladderkit as lk
 from ladderkit.exercises import Exercise

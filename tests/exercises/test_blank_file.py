@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
-from strangers import edited, naive, tiled
+from samples import edited, naive, tiled
 
 import ladderkit as lk
+from ladderkit.drawing.canvas import ORANGE
 from ladderkit.exercises import Exercise, Grade
 from ladderkit.paths import BOOK
-from ladderkit.pictures.canvas import ORANGE
 from ladderkit.reviewing import Spending, _wastes
 from ladderkit.sim import Simulator
 from ladderkit.verification.trial import attempt

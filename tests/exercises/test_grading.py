@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from strangers import edited
+from samples import edited
 
 import ladderkit as lk
 from ladderkit import exercises

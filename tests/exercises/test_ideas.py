@@ -4,7 +4,7 @@ Each kernel is a few edits of the solution, which test_grading.py holds to the s
 """
 
 import pytest
-from strangers import edited
+from samples import edited
 
 import ladderkit as lk
 from ladderkit.exercises import Exercise

@@ -1,7 +1,7 @@
 """Chapter 4's loader is graded on its idea: all threads share the copying, and it is coalesced."""
 
 import pytest
-from strangers import edited
+from samples import edited
 
 import ladderkit as lk
 from ladderkit.exercises import Exercise

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
-from strangers import edited
+from samples import edited
 
 import ladderkit as lk
 from ladderkit.benchmarking.profiling import NoProfiler, read_report
@@ -273,7 +273,7 @@ def test_9_is_kept_off_a_gpu():
     with pytest.raises(KernelFault, match="parity"):  # As benchmark and profile ask
         require_sound(kernel, (4096, 4096, 4096))
     with pytest.raises(lk.LadderError, match="never launched"):  # Where a call or a trial ends up
-        kernel.start(SimpleNamespace(name="gpu"), kernel.pose((64, 64, 128)), {})
+        kernel.start(SimpleNamespace(name="gpu"), kernel.make_problem((64, 64, 128)), {})
 
 
 def run_command_of(number, folder, *options):

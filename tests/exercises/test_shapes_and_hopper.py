@@ -1,7 +1,7 @@
 """The exercises of the playbook and of Hopper accept their idea in any style, and nothing less."""
 
 import pytest
-from strangers import edited
+from samples import edited
 
 import ladderkit as lk
 from ladderkit.exercises import Exercise

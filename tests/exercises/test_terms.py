@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from strangers import edited
+from samples import edited
 
 import ladderkit as lk
 from ladderkit.cli.magic import kernel_from_cell
@@ -12,6 +12,7 @@ from ladderkit.cli.marking import mark_one
 from ladderkit.errors import InputError
 from ladderkit.exercises import Exercise, grading
 from ladderkit.exercises.tasks import TASKS
+from ladderkit.exercises.terms import spell_launch
 
 TERMS = {
     "launch": {"block": [16, 16], "tile": [16, 16]},
@@ -88,7 +89,7 @@ def test_a_task_goes_on_a_file_and_on_a_cell(terms, tmp_path, monkeypatch):
     exercise = Exercise.named(
         terms(task="twice", launch=launch, dims={"n": 64}, at_most={"blocks": 2})
     )
-    line = grading._launch_line(launch)
+    line = spell_launch(launch)
     for text in (TWICE, f"%%kernel mine {line} --task theirs\n{TWICE}"):
         (path := tmp_path / "ann.cu").write_text(text)
         row = mark_one(exercise, "ann.cu", path)
@@ -173,16 +174,16 @@ def test_terms_as_notepad_saves_them(terms, encoding):
         ({"launch": {"block": 32, "grid": "M +"}}, "M \\+"),
         ({"launch": {"blocks": 32, "tile": 32}}, 'Is "block" meant'),
         ({"marks": {"right": 5}}, 'both "right" and "budget"'),
-        ({"hints": "Try."}, "list of strings"),
-        ({"also_scaled_by": 0}, '"also_scaled_by" must be a number'),
+        ({"hints": "Try."}, "Expected `array`, got `str` - at `..hints`"),
+        ({"also_scaled_by": 0}, ">= 1e-15 - at `..also_scaled_by`"),
         ({"task": "sort"}, '"task" must be one of'),
         ({"tiers": [{"name": "a", "at_most": {"barriers": 1}}]}, "belongs inside a tier"),
-        ({"at_most": None, "tiers": []}, "one or more"),
+        ({"at_most": None, "tiers": []}, "length >= 1 - at `..tiers`"),
         ({"at_most": None, "tiers": [{"at_most": {"barriers": 1}}]}, '"name" of its own'),
         ({"at_most": None, "tiers": [{"name": "a"}]}, 'no budget for "a"'),
-        ({"launch": TERMS["launch"] | {"zeroed": "no"}}, "true or false"),
+        ({"launch": TERMS["launch"] | {"zeroed": "no"}}, "Expected `bool`.*launch.zeroed"),
         ({"launch": TERMS["launch"] | {"tensor_maps": {"A": 64}}}, '"tensor_maps" must be'),
-        ({"dtype": "float"}, '"float32" or "float16"'),
+        ({"dtype": "float"}, "'float' - at `..dtype`"),
     ],
 )
 def test_a_mistake_in_the_terms_is_named(terms, changes, words):

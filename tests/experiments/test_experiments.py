@@ -12,10 +12,10 @@ from ladderkit.benchmarking.recording import Origin
 from ladderkit.errors import InputError, LaunchError
 from ladderkit.experiments import Experiment, choices, explorer, sweeping, widget
 from ladderkit.experiments.small import ldmatrix_offsets, rounding_errors
-from ladderkit.ladder.rungs import LADDER, rung
+from ladderkit.ladder.names import LADDER, rung
 from ladderkit.paths import KERNELS
+from ladderkit.problems.accuracy import relative_bound
 from ladderkit.runtime import backend
-from ladderkit.verification.accuracy import relative_bound
 
 SHAPE = (512, 512, 512)
 TILED = (KERNELS / "02_tiled.cu").read_text()

@@ -6,7 +6,7 @@ import pytest
 import ladderkit as lk
 from ladderkit.errors import InputError, SetupError
 from ladderkit.inspection import disassembly
-from ladderkit.ladder.rungs import LADDER, RUNGS, rung
+from ladderkit.ladder.names import LADDER, RUNGS, rung
 from ladderkit.paths import KERNELS
 
 AWKWARD = """\

@@ -10,7 +10,7 @@ from ladderkit import compiler
 from ladderkit.cards import CARDS
 from ladderkit.device import H100
 from ladderkit.inspection.occupancy import Occupancy
-from ladderkit.ladder.rungs import LADDER, rung
+from ladderkit.ladder.names import LADDER, rung
 from ladderkit.runtime import backend
 
 CALCULATOR = """

@@ -1,36 +1,27 @@
 """`Kernel`: how parameters are bound, and what is launched."""
 
-import contextlib
-
 import numpy as np
 import pytest
 
 import ladderkit as lk
 from ladderkit import compiler
 from ladderkit.errors import InputError, LaunchError
-from ladderkit.kernel import BLANK_C, MAX_GRID_ROWS
+from ladderkit.kernel.kernel import MAX_GRID_ROWS
+from ladderkit.problems.product import BLANK_C
+from ladderkit.sim import Simulator
 
 POINTERS = "const float* A, const float* B, float* C"
 
 
-class Recorder:
+class Recorder(Simulator):
     """A backend that keeps each launch in place of running it."""
 
-    name = "recorder"
-    xp = np
-    device = lk.H100
-
     def __init__(self):
+        super().__init__(device=lk.H100)
         self.launches = []
 
-    def launch(self, program, grid, block, args, shared=0):
-        self.launches.append((grid, args))
-
-    def address(self, array):
-        return 0
-
-    def on(self, stream):
-        return contextlib.nullcontext()
+    def launch(self, program, grid, block, args, *rest):
+        self.launches.append((grid, tuple(args)))
 
 
 def kernel(parameters, before="", **options):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from strangers import naive, softmax
+from samples import naive, softmax
 
 import ladderkit as lk
 from ladderkit.benchmarking import Benchmark
@@ -188,3 +188,24 @@ def test_a_fused_product_is_timed_beside_cublas():
     kernel = naive(FUSED, task=RELU)
     result = lk.benchmark([kernel], (256, 256, 256), repeats=3)
     assert result[kernel].baseline == result.rows[0].label and result.rows[0].is_cublas
+
+
+OUTER = """__global__ void add(const float* x, const float* b, float* y, int M, int K, int N) {
+  const int row = blockIdx.y * 16 + threadIdx.y, col = blockIdx.x * 16 + threadIdx.x;
+  if (row < M && col < N) y[row * N + col] = x[row * K] + b[col];
+}"""
+
+
+@pytest.mark.parametrize("case", [(40, 3, 50), (32, 32, 32)])
+def test_sizes_named_m_k_and_n_make_no_gemm(case):
+    task = lk.Task(
+        [dict(zip("MKN", case, strict=True))],
+        lambda rng, M, K, N: {"x": rng.random((M, K)), "b": rng.random(N)},
+        lambda x, b: {"y": x[:, :1] + b},
+    )
+    kernel = lk.Kernel(OUTER, task=task)
+    assert lk.verify(kernel).ok and task.flops(case) == 0
+    assert "multiply-adds" not in repr(lk.review(kernel))
+    run = lk.benchmark(kernel, repeats=1)
+    assert run.dims == case and not any(row.is_cublas or row.tflops for row in run)
+    assert lk.tasks.bias_relu.flops((2, 3, 4)) == 2 * 24

@@ -11,7 +11,7 @@ from ladderkit.cli import main
 from ladderkit.cli.magic import kernel_from_cell
 from ladderkit.compiler import lacks_instructions
 from ladderkit.errors import InputError
-from ladderkit.runtime import gpu
+from ladderkit.runtime import prepared
 
 LAUNCH = ["--block", "160", "--tile", "64,128", "--shared", "49152"]
 MAPS = ["--tensor-map", "A=64,64", "--tensor-map", "B=64x64,128,fp16"]
@@ -122,7 +122,7 @@ def test_what_the_driver_is_asked_for(monkeypatch, form, kind, pitch, box, swizz
         return driver.CUresult.CUDA_SUCCESS, driver.CUtensorMap()
 
     monkeypatch.setattr(driver, "cuTensorMapEncodeTiled", encode)
-    assert len(gpu.encode_map.__wrapped__(form, 4096, 5, 24)) == 128
+    assert len(prepared.encode_map.__wrapped__(form, 4096, 5, 24)) == 128
     assert asked[:7] == [f"CU_TENSOR_MAP_DATA_TYPE_{kind}", 2, 4096, [24, 5], [pitch], box, [1, 1]]
     assert asked[8] == f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from products import host, multiply
-from strangers import TO_TF32, naive
+from samples import TO_TF32, naive
 
 import ladderkit as lk
 from ladderkit.errors import InputError

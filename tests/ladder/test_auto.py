@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 import ladderkit as lk
 from ladderkit.benchmarking import SUITE
 from ladderkit.cards import CARDS
-from ladderkit.runtime.prepared import Script
 
 AUTO = lk.rung("auto")
 
@@ -46,9 +45,7 @@ def test_a_shape_and_its_mirror_image_take_the_same_kernel(dims, name):
 
 @pytest.mark.parametrize("side", [64, 256, 512, 1024])
 def test_a_square_that_python_would_hold_up_takes_one_launch(side):
-    script = Script(lk.H100)
-    AUTO._launch_all(script, *[script.empty((side, side), "f4")] * 3, (side, side, side))
-    assert len(script.launches) == 1
+    assert len(AUTO.resolve((side, side, side), lk.H100).launches) == 1
 
 
 @pytest.mark.parametrize("card", ["T4", "RTX 4070", "V100", "GTX 1660"])

@@ -88,12 +88,12 @@ def test_transposed_operands(dims, orders):
 
 def test_a_few_rows_times_transposed_weights_do_not_copy_the_weights():
     class Watcher(Simulator):
-        def launch(self, program, grid, block, args, shared=0):
+        def launch(self, program, grid, block, args, *rest):
             reads.append((program.entry, np.shares_memory(args[0], w)))
 
     reads, x, w = [], np.ones((4, 64), np.float32), np.ones((96, 64), np.float32)
     lk.rung("auto").run_on(Watcher(), x, w.T, np.empty((4, 96), np.float32), (4, 64, 96))
-    assert reads == [("transpose", False), ("sgemm_matvec", True)]
+    assert reads == [("transpose", False), ("sgemm_matvec", True), ("transpose", False)]
 
 
 def test_sgemm_takes_lists():

@@ -76,3 +76,12 @@ def test_auto_passes_off_no_code_as_its_own(ask):
     with pytest.raises(lk.LadderError, match="auto has no code of its own"):
         ask(lk.rung("auto"))
     assert ask(lk.rung("auto").choose((8192, 16, 8192), lk.H100))
+
+
+@pytest.mark.parametrize("name", [*lk.LADDER, "tf32_split", "matvec", "auto"])
+def test_a_key_covers_all_that_its_kernel_launches(name):
+    for dims in (BIG, (16, 8192, 16), (1, 100_000, 256), (128, 4096, 4096)):
+        plan = lk.rung(name).resolve(dims, lk.H100)
+        assert [
+            x.program.entry for x in plan.launches if x.program.digest not in plan.kernel.key
+        ] == []

@@ -8,8 +8,8 @@ from products import assert_right, host, multiply, normal, precision_of
 
 import ladderkit as lk
 from ladderkit.ladder.table import RUNGS
+from ladderkit.problems.accuracy import Reference
 from ladderkit.runtime import cublas
-from ladderkit.verification.accuracy import Reference
 
 EVERY = [*RUNGS, "auto"]
 SMALL_TILES = {

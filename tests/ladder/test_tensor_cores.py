@@ -9,9 +9,9 @@ from products import assert_right, host, multiply, normal
 import ladderkit as lk
 from ladderkit.benchmarking import timing
 from ladderkit.device import H100
+from ladderkit.problems.accuracy import Reference
 from ladderkit.runtime import cublas
 from ladderkit.sim import Simulator
-from ladderkit.verification.accuracy import Reference
 
 HALF_RUNGS = ["wmma", "mma", pytest.param("hopper", marks=pytest.mark.gpu)]
 SPLIT_RUNGS = ["split", pytest.param("hopper_split", marks=pytest.mark.gpu)]
@@ -287,4 +287,4 @@ def test_every_band_covers_every_tile(band):
 
 def test_an_entry_is_told_apart_by_what_it_takes():
     entries = [lk.rung("mma"), lk.rung("mma", dtype=np.float16)]
-    assert [each.takes for each in entries] == [np.float32, np.float16]
+    assert [each.dtype for each in entries] == [np.float32, np.float16]

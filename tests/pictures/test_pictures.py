@@ -16,9 +16,9 @@ from ladderkit import pictures, sim
 from ladderkit.benchmarking import Benchmark, Row
 from ladderkit.benchmarking.recording import Origin
 from ladderkit.device import H100
+from ladderkit.drawing.memory import schedule
 from ladderkit.errors import InputError
-from ladderkit.ladder.rungs import rung
-from ladderkit.pictures.memory import schedule
+from ladderkit.ladder.names import rung
 from ladderkit.pictures.schematics import timeline
 from ladderkit.pictures.tiles import owners
 

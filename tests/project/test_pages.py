@@ -67,3 +67,14 @@ def test_the_worked_task_passes():
     names = {"lk": lk}
     exec(code, names)
     assert lk.verify(names["k"]).ok
+
+
+@pytest.mark.parametrize("path", sorted(BOOK.glob("*/*.ipynb")), ids=lambda path: path.stem)
+def test_a_chapter_uses_only_public_names_of_lk(path):
+    cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    assert set(re.findall(r"(?:from|import) (?:ladderkit|ptxsim).*", code)) <= {
+        "import ladderkit as lk"
+    }
+    public = {*lk.__all__, "xp", "RawKernel", "pictures", "experiments"}
+    assert set(re.findall(r"\blk\.(\w+)", code)) <= public

@@ -9,8 +9,8 @@ import pytest
 import ladderkit as lk
 import released
 from ladderkit.benchmarking import recording
-from ladderkit.cli.workspace import Workspace
 from ladderkit.paths import BOOK, COPIED, PROGRESS
+from ladderkit.workspace import Workspace
 
 HERE = Path(__file__).parent
 

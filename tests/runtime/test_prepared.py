@@ -9,7 +9,9 @@ import pytest
 from products import assert_right, multiply, normal
 
 import ladderkit as lk
+import ptxsim
 from ladderkit.kernel import calling
+from ladderkit.plan import Buffer
 from ladderkit.runtime import prepared
 from ladderkit.sim import Simulator
 from ladderkit.sim.simulator import load
@@ -54,12 +56,15 @@ class Addressed:
     def unpack(self, address, size):
         data = ctypes.string_at(int(address), size)
         if size >= 128:
-            forms, arrays = zip(*(self.described[n] for n in data[::128]), strict=True)
-            return self.simulator.tensor_maps(forms[0], *arrays)
+            described = (self.described[n] for n in data[::128])
+            return [
+                ptxsim.TensorMap(x, (form.rows, form.cols), form.swizzle) for form, x in described
+            ]
         number = np.frombuffer(data, f"i{size}")[0]
         return self.at(int(number)) if number >= 2**32 else number
 
-    def starter(self, program, grid, block, shared):
+    def starter(self, launch):
+        program, grid, block, _, shared = launch
         module, kernel = load(program)
         sizes = module.parameter_sizes(kernel)
 
@@ -84,11 +89,11 @@ def test_it_gives_what_the_launches_themselves_give(monkeypatch, name, spoilt):
     c, expected = np.full((2, 16, 16), np.nan, np.float32)
     run = kernel.run_on(gpu.simulator, a, b, expected, dims)
 
-    launches, outcome = calling.prepare(kernel, gpu, dims, a.dtype, (True,) * 3, ())
+    launches = calling.prepare(kernel, gpu, dims, a.dtype, (True,) * 3, ())
     launches.run(*map(gpu.place, (0 * b, 0 * b, c.copy())))  # It must not remember these.
-    read = launches.run(*map(gpu.place, (a, b, c)))
+    again = launches.run(*map(gpu.place, (a, b, c)))
     assert np.array_equal(c, expected)
-    assert outcome.given(read()) == (run.ran, run.fallback)
+    assert (again.ran, again.fallback) == (run.ran, run.fallback)
     assert gpu.allocations <= 2 * 2
 
 
@@ -98,13 +103,13 @@ def test_it_takes_matrices_that_lie_by_columns(monkeypatch, orders):
     matrices = (*normal(dims), np.full((5, 67), np.nan, np.float32))
     a, b, c = (np.array(each, order=order) for each, order in zip(matrices, orders, strict=True))
     by_rows = tuple(order == "C" for order in orders)
-    launches, _ = calling.prepare(lk.rung("matvec"), gpu, dims, a.dtype, by_rows, ())
+    launches = calling.prepare(lk.rung("matvec"), gpu, dims, a.dtype, by_rows, ())
     launches.run(*(gpu.place(each.ravel("K")) for each in (a, b, c)))
     assert lk.Reference(a, b).error(c).ok
 
 
 def test_a_slice_of_rows_starts_where_an_arrays_would():
-    place = prepared.Script(lk.H100).empty((10, 3), np.float16)[4:][1:3]
+    place = Buffer("x", (10, 3), np.dtype(np.float16))[4:][1:3]
     assert (place.shape, place.offset) == ((2, 3), 5 * 3 * 2)
 
 

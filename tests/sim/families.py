@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
+import products
 
 from ladderkit.compiler import Program
 
@@ -36,7 +37,7 @@ class Family:
             }}"""
         out = backend.xp.zeros((len(self.table), THREADS), self.gives)
         args = (backend.xp.asarray(self.inputs.astype(self.takes)), out)
-        backend.launch(Program(source, "family"), (1,), (THREADS,), args)
+        products.launch(backend, Program(source, "family"), THREADS, args)
         return dict(zip(self.table, backend.to_host(out), strict=True))
 
     def expected(self, text):

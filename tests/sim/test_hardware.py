@@ -31,7 +31,7 @@ def on_both(kernel, a, b, device):
 
 
 def assert_agree(kernel, dims, device=SIMULATED):
-    a, b = (m.astype(kernel.takes) if kernel.takes.kind == "f" else m for m in normal(dims))
+    a, b = (m.astype(kernel.dtype) if kernel.dtype.kind == "f" else m for m in normal(dims))
     np.testing.assert_array_equal(*on_both(kernel, np.round(2 * a), np.round(2 * b), device))
     simulated, real = on_both(kernel, a, b, device)
     assert np.array_equal(np.isnan(simulated), np.isnan(real))

@@ -387,4 +387,4 @@ def test_the_rest_is_refused(edit, words):
 
 def test_a_grid_must_be_whole_clusters():
     with pytest.raises(LaunchError, match="clusters of 2 blocks"):
-        attempt(the_rung().but(own_grid=3), Simulator(), (8, 8, 8))
+        attempt(the_rung().replace(own_grid=3), Simulator(), (8, 8, 8))

@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import products
 import pytest
 from families import FAMILIES
 
@@ -40,7 +41,7 @@ def test_family_agrees_with_the_gpu(name):
 def launch(backend, source, entry, arrays, threads=32):
     """Run one block, and give the last array back."""
     args = tuple(backend.xp.asarray(each) for each in arrays)
-    backend.launch(Program(source, entry), (1,), (threads,), args)
+    products.launch(backend, Program(source, entry), threads, args)
     return backend.to_host(args[-1])
 
 

@@ -5,7 +5,7 @@ import pytest
 from products import normal
 
 import ladderkit as lk
-from ladderkit.verification import accuracy
+from ladderkit.problems import accuracy
 
 
 def summed_in_order(a, b):

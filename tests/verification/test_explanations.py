@@ -1,7 +1,7 @@
 """Faults that a result alone would not show, and messages that point to the right place."""
 
 import pytest
-from strangers import naive, tiled
+from samples import naive, tiled
 
 import ladderkit as lk
 

@@ -4,11 +4,12 @@ import contextlib
 
 import numpy as np
 import pytest
-from strangers import TO_TF32, naive
+from samples import TO_TF32, naive
 
 import ladderkit as lk
 from ladderkit.device import H100
 from ladderkit.errors import InputError, KernelFault, TooLarge
+from ladderkit.kernel import Run
 from ladderkit.runtime import backend, cublas
 from ladderkit.sim import Simulator
 from ladderkit.verification import require_sound
@@ -26,11 +27,12 @@ class PretendGpu:
     def __init__(self, damage=lambda A, B, C: None):
         self.damage, self.shapes = damage, []
 
-    def launch(self, program, grid, block, args, shared=0):
-        A, B, C = args[:3]
+    def run(self, plan, arrays, numbers, whole_tiles=False):
+        A, B, C = (arrays[name] for name in "ABC")
         self.shapes.append((*A.shape, B.shape[1]))
         C[...] = A @ B
         self.damage(A, B, C)
+        return Run(plan)
 
     def address(self, array):
         return 0
@@ -237,7 +239,7 @@ def test_require_sound_allows_only_shapes_that_need_no_guard():
 
 def test_require_sound_simulates_a_kernel_once(monkeypatch):
     require_sound(naive())
-    monkeypatch.setattr(lk.Kernel, "run_on", lambda *args: pytest.fail("simulated again"))
+    monkeypatch.setattr(Simulator, "run", lambda *args: pytest.fail("simulated again"))
     require_sound(naive())
 
 

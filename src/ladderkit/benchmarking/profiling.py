@@ -9,25 +9,21 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ..compiler import compile_program
 from ..device import Device
-from ..dims import Dims, check_dims
+from ..dims import Shape
 from ..display import Table, Tabular
-from ..errors import InputError, LaunchError, SetupError, public, spell_sizes
-from ..kernel import Kernel, Product
-from ..ladder.auto import AUTO
-from ..ladder.base import Row
-from ..ladder.rungs import as_kernel, row_named
+from ..errors import InputError, LaunchError, SetupError, require, spell_sizes
+from ..kernel import Kernel
 from ..paths import PACKAGE
 from ..runtime import backend as backends
 from ..runtime.machine import find_ncu
 from ..verification import require_sound
 from . import recording
 from .recording import NO_RECORDING, Origin
-from .rows import random_operands
 
+DEFAULT_DIMS = (1024, 1024, 1024)
 TIME_LIMIT = 300  # Seconds
 COUNTERS = {
     "global_load_requests": "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum",
@@ -70,7 +66,7 @@ class Profile(Tabular):
     """
 
     label: str
-    dims: Dims
+    dims: Shape
     counters: dict[str, float]
     stalls: dict[str, float]
     origin: Origin | None
@@ -81,10 +77,11 @@ class Profile(Tabular):
             raise AttributeError(name)
         return self.counters.get(name)
 
-    @public
     def beside(self, *others: "Profile", only: tuple[str, ...] = ()) -> Table:
         """Several profiles in one table; `only` picks counters and stalls by name."""
         profiles = (self, *others)
+        for other in others:
+            require("others", other, Profile, "what lk.profile gives")
         rows = [
             [name.replace("_", " "), *(_figure(each.counters.get(name)) for each in profiles)]
             for name in COUNTERS
@@ -100,7 +97,9 @@ class Profile(Tabular):
             for each in profiles
         )
         found = any(each.origin for each in profiles)
-        return Table(["", *(each.label for each in profiles)], rows * found, "\n".join(notes))
+        return Table(
+            ["", *(each.label for each in profiles)], rows if found else [], "\n".join(notes)
+        )
 
     def _table(self) -> Table:
         return self.beside()
@@ -112,28 +111,22 @@ def _figure(value: float | None) -> object:
     return value if isinstance(value, int) else f"{value:.2f}"
 
 
-def profile(kernel: str | Kernel, dims: Dims = (1024, 1024, 1024), *, live: bool = True) -> Profile:
-    """A few of ncu's counters and stall reasons, for the kernel's main launch.
-
-    With `live=False`, or without a GPU, ncu or leave to profile, it gives the labelled recording.
-    """
-    chosen = as_kernel(kernel)
-    if not isinstance(chosen.task, Product):
-        raise InputError(f"profile is for products. For {chosen.label}, use lk.trace or lk.review.")
-    dims, note = check_dims(dims, smallest=1), ""
+def profile(kernel: Kernel, dims: object = DEFAULT_DIMS, *, live: bool = True) -> Profile:
+    """See `lk.profile`."""
+    sizes, note = kernel.task.sizes(dims, DEFAULT_DIMS), ""
     try:
         found = recording.measure(
-            "profile", lambda: _run_ncu(chosen, dims), [chosen], dims, live=live
+            "profile", lambda: _run_ncu(kernel, sizes), [kernel], sizes, live=live
         )
     except NoProfiler as error:
         if recording.is_on():
             raise
-        found, note = recording.measure("profile", dict, [chosen], dims, live=False), str(error)
+        found, note = recording.measure("profile", dict, [kernel], sizes, live=False), str(error)
     counters, stalls = found.value or ({}, {})
-    return Profile(chosen.label, dims, counters, stalls, found.origin, note)
+    return Profile(kernel.label, sizes, counters, stalls, found.origin, note)
 
 
-def _run_ncu(kernel: Kernel, dims: Dims) -> tuple[dict[str, float], dict[str, float]]:
+def _run_ncu(kernel: Kernel, dims: Shape) -> tuple[dict[str, float], dict[str, float]]:
     ncu = find_ncu()
     if not ncu:
         raise NoProfiler("ncu is not installed here.")
@@ -148,14 +141,12 @@ def _run_ncu(kernel: Kernel, dims: Dims) -> tuple[dict[str, float], dict[str, fl
     stalls = {name: _STALL_METRIC.format(name) for name in STALLS}
     with tempfile.TemporaryDirectory() as folder:
         job = Path(folder, "job")
-        with job.open("wb") as file:
-            fixed = kernel if kernel.own_grid is None else kernel.but(own_grid=plan.grid)
-            _WithoutFunctions(file).dump((fixed, dims))
+        job.write_bytes(pickle.dumps((plan, kernel.task.timed_problem(kernel.types, dims))))
         command = [
             ncu, "--clock-control", "none", "--csv", "--print-units", "base",
             "--kernel-name-base", "mangled", "--kernel-name", symbol, "--launch-count", "1",
             "--metrics", ",".join([*metrics.values(), *stalls.values()]),
-            sys.executable, "-c", f"from {__name__} import launch_job; launch_job()", str(job),
+            sys.executable, "-c", f"from {__name__} import run_job; run_job()", str(job),
         ]  # fmt: skip
         path = os.pathsep.join(filter(None, [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]))
         environment = {**os.environ, "PYTHONPATH": path}
@@ -185,7 +176,7 @@ def _number(text: str) -> float:
     """ncu writes 1,024.50 as the reader's locale does. Only a group of thousands has 3 digits."""
     *whole, last = re.findall(r"\d+", text)
     is_fraction = whole and len(last) != 3
-    return float("".join(whole) + "." * bool(is_fraction) + last)
+    return float("".join(whole) + ("." if is_fraction else "") + last)
 
 
 def read_report(output: str, errors: str = "") -> dict[str, float]:
@@ -206,25 +197,9 @@ def read_report(output: str, errors: str = "") -> dict[str, float]:
     raise NoProfiler(f"ncu could not profile here: {' '.join(complaints) or 'it gave no report'}")
 
 
-class _WithoutFunctions(pickle.Pickler):
-    """A Kernel's launch shape may be lambdas, which do not pickle. Their values are enough."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Row):
-            return row_named, ("auto" if value is AUTO else value.name,)
-        if not isinstance(value, Kernel):
-            return NotImplemented
-        state = {**vars(value), "_shape": (value.block, value.tile, value.shared)}
-        state |= {"binding": value.binding, "dtype": value.dtype}
-        del state["_files"]
-        # The other process cannot import a class that a notebook defined.
-        kind = next(each for each in type(value).__mro__ if each.__module__ != "__main__")
-        return object.__new__, (kind,), state
-
-
-def launch_job() -> None:
-    """What ncu runs, in a process of its own: one launch of the kernel pickled in argv[1]."""
-    kernel, dims = pickle.loads(Path(sys.argv[1]).read_bytes())
-    A, B, C = random_operands(dims)
-    kernel(A, B, C, *dims)
-    backends.current().xp.cuda.Device().synchronize()
+def run_job() -> None:
+    """What ncu runs, in a process of its own: the plan and problem that are pickled in argv[1]."""
+    plan, problem = pickle.loads(Path(sys.argv[1]).read_bytes())
+    gpu = backends.current()
+    gpu.run(plan, problem.arrays(gpu.xp), problem.numbers)
+    gpu.xp.cuda.Device().synchronize()

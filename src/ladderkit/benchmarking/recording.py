@@ -19,11 +19,10 @@ from typing import Any
 from .. import compiler
 from ..cards import listed
 from ..device import H100, Device
-from ..dims import Dims, check_dims
+from ..dims import Shape, Sizes, check_dims
 from ..display import Table, Tabular
 from ..errors import InputError
 from ..kernel import Kernel
-from ..ladder.rungs import as_kernel
 from ..paths import PACKAGE, write_atomically
 from ..runtime import backend as backends
 from ..runtime import cublas
@@ -118,7 +117,7 @@ def is_on() -> bool:
     return bool(_destination())
 
 
-def _launches(kernels: Sequence[Kernel], dims: Dims | None) -> str:
+def _launches(kernels: Sequence[Kernel], dims: Shape | None) -> str:
     """A hash of what these kernels would launch on the book's card.
 
     A key holds a kernel's code and tile. This holds its rules: whom it hands over to, and its grid.
@@ -133,7 +132,7 @@ def _launches(kernels: Sequence[Kernel], dims: Dims | None) -> str:
 
 def store(
     label: str,
-    dims: Dims | None,
+    dims: Shape | None,
     values: dict[str, Any],
     origin: Origin,
     kernels: ByKey | None = None,
@@ -159,7 +158,7 @@ def _runs(folder: Path) -> list[dict[str, Any]]:
 
 
 def replay(
-    label: str, dims: Dims | None, keys: Iterable[str], kernels: ByKey | None = None
+    label: str, dims: Shape | None, keys: Iterable[str], kernels: ByKey | None = None
 ) -> tuple[dict[str, Any], Origin | None]:
     """The one recorded run that holds most of `keys`. Runs are never mixed.
 
@@ -204,41 +203,26 @@ def _cell(value: Any) -> Any:
     return round(value) if 1000 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
-def several(kernels: Iterable[str | Kernel] | str | Kernel) -> list[str | Kernel]:
-    """A list of kernels, given one or several."""
-    if isinstance(kernels, str) or not isinstance(kernels, Iterable):
-        return [kernels]
-    return list(kernels)
-
-
-def key_of(kernels: Sequence[str | Kernel]) -> str:
-    return " + ".join(as_kernel(kernel).key for kernel in kernels)
-
-
 def measure(
     label: str,
-    function: Callable[[], Any],
-    kernels: Sequence[str | Kernel] = (),
-    dims: Dims | None = None,
+    function: Callable[[], object],
+    kernels: Sequence[Kernel] = (),
+    dims: Shape | None = None,
     *,
     live: bool = True,
 ) -> Measurement:
-    """On a GPU, `function()`; without one, what it gave when the course was recorded.
-
-    The value may be anything that JSON holds; a dict, or a dict of dicts, shows as a table. The
-    recording is found by `label`, `dims` and the code of `kernels`. `live=False` asks for the
-    recording even on a GPU, for when this one cannot run the experiment.
-    """
+    """See `lk.measure`."""
     if not callable(function):
         raise InputError(
             f"measure calls its function itself: pass `f`, not `f()`; got {function!r}."
         )
-    chosen = [as_kernel(each) for each in several(kernels)]
-    key, dims = key_of(chosen), None if dims is None else check_dims(dims)
+    key = " + ".join(kernel.key for kernel in kernels)
+    if dims is not None and not isinstance(dims, Sizes):
+        dims = check_dims(dims)
     if not (live and backends.has_gpu()):
-        values, origin = replay(label, dims, [key], {key: chosen})
+        values, origin = replay(label, dims, [key], {key: kernels})
         return Measurement(values.get(key), origin)
     value = json.loads(json.dumps(function(), default=lambda number: number.tolist()))
     origin = Origin.here()
-    store(label, dims, {key: value}, origin, {key: chosen})
+    store(label, dims, {key: value}, origin, {key: kernels})
     return Measurement(value, origin)

@@ -3,12 +3,14 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, get_origin
+from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from ..device import H100, Device
-from ..dims import Dims, Sizes, by_name, check_dims
+from ..dims import Shape, Sizes, by_name, check_dims
 from ..display import Table, Tabular
 from ..errors import InputError, spell_sizes
 from ..kernel import Kernel
@@ -17,9 +19,7 @@ from . import recording
 from .recording import FORMAT_VERSION, NO_RECORDING, Origin
 
 if TYPE_CHECKING:
-    from ..pictures import Picture
-
-Saved = TypeVar("Saved", "Row", Origin)
+    from ..drawing.canvas import Picture
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,19 @@ class Row:
         return self.precision.upper() + (" on Tensor Cores" if self.tensor_cores else "")
 
 
+class _Saved(msgspec.Struct):
+    """What a file must hold, beside its version and origin."""
+
+    dims: list[int] | dict[str, int | float]
+    rows: tuple[Row, ...]
+    missing: tuple[str, ...]
+
+
 @dataclass(frozen=True, repr=False)
 class Benchmark(Tabular):
     """The rows of one run, cuBLAS first. `missing` names the kernels that have no recording."""
 
-    dims: Dims
+    dims: Shape
     rows: tuple[Row, ...]
     origin: Origin | None
     missing: tuple[str, ...] = ()
@@ -101,7 +109,7 @@ class Benchmark(Tabular):
             ratio = f"{row.ratio:.2f} × {row.baseline.removeprefix('cuBLAS ').split(',')[0]}"
             time = f"{row.ms:.4g} ±{row.spread / 2:.1%}"
             kind = f"{row.arithmetic}, {row.includes}" if row.tensor_cores else row.arithmetic
-            speed = f"{row.speed:.1f}" + f" {row.unit}" * (len(units) > 1)
+            speed = f"{row.speed:.1f} {row.unit}" if len(units) > 1 else f"{row.speed:.1f}"
             cells.append([label, speed, ratio, time, f"{row.error:.1e}", kind])
         if self.origin and self.missing:
             notes.append(f"No recording: {', '.join(self.missing)}.")
@@ -112,16 +120,14 @@ class Benchmark(Tabular):
         return Table(headers, cells, "\n".join(notes))
 
     def plot(self) -> "Picture":
-        from .. import pictures
+        from ..drawing import speeds as drawn  # Matplotlib is slow to load.
 
         if any(row.gbps for row in self.rows) or isinstance(self.dims, Sizes):
             speeds = {row.label: row.gbps for row in self.rows if row.gbps}
             if not speeds:
                 raise InputError(f"There is nothing to plot. {NO_RECORDING}")
-            return pictures.bars(
-                speeds, f"GB/s with {spell_sizes(self.dims)}", (), str(self.origin)
-            )
-        return pictures.ladder(self)
+            return drawn.bars(speeds, f"GB/s with {spell_sizes(self.dims)}", (), str(self.origin))
+        return drawn.ladder(self)
 
     def to_json(self) -> str:
         keys = "\n".join(row.key for row in self.rows if not row.is_cublas)
@@ -149,35 +155,17 @@ class Benchmark(Tabular):
     def load(cls, path: str | Path) -> "Benchmark":
         """Read what `save` wrote, or one line of `ladderkit bench --json`."""
         try:
-            saved = json.loads(Path(path).read_bytes())
+            saved = json.loads(Path(path).read_bytes())  # It takes what PowerShell's > writes, too.
             recording.check_format(saved, "it")
-            origin = None
+            body, origin = msgspec.convert(saved, _Saved), None
             if "card" in saved:
-                facts = (saved[name] for name in ("card", "date", "driver", "libraries"))
-                optional = {name: saved[name] for name in ("rehearsed", "limits") if name in saved}
-                origin = _checked(replace(Origin(*facts), recorded=True, **optional))
+                origin = msgspec.convert(saved | {"recorded": True}, Origin)
                 if origin.limits:
                     _ = origin.device  # Damage is an error here, and not at the first use.
-            rows = tuple(_checked(Row(**row)) for row in saved["rows"])
-            if not all(isinstance(label, str) for label in saved["missing"]):
-                raise TypeError(f"`missing` is {json.dumps(saved['missing'])}")
-            dims: Any = saved["dims"]
-            dims = Sizes.of(dims) if isinstance(dims, dict) else check_dims(dims)
-            return cls(dims, rows, origin, tuple(saved["missing"]))
-        except KeyError as error:
-            raise InputError(f"{path} is not a saved benchmark: it has no {error}.") from error
-        except (OSError, ValueError, TypeError, RecursionError) as error:
+            dims = Sizes.of(body.dims) if isinstance(body.dims, dict) else check_dims(body.dims)
+            return cls(dims, body.rows, origin, body.missing)
+        except (OSError, ValueError, TypeError, KeyError, RecursionError) as error:
             raise InputError(f"{path} is not a saved benchmark: {error}") from error
 
     def _table(self) -> Table:
         return self.table()
-
-
-def _checked(saved: Saved) -> Saved:
-    """The same, if each field holds what its annotation says."""
-    for each in fields(saved):
-        value, kind = getattr(saved, each.name), each.type
-        allowed: Any = (int, float) if kind is float else dict if get_origin(kind) is dict else kind
-        if not isinstance(value, allowed):
-            raise TypeError(f"`{each.name}` is {json.dumps(value)}")
-    return saved

@@ -1,52 +1,52 @@
 """A benchmark's rows, on a GPU: each result is checked, then timed beside its baseline."""
 
 import functools
-import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 from tqdm import tqdm
 
-from ..dims import Dims, check_dims
+from ..dims import Dims, Shape, check_dims
+from ..elements import FLOAT, Array, encode
 from ..errors import Fault, KernelFault
-from ..kernel import Kernel, Product
-from ..kernel.elements import decode, encode
-from ..ladder.rungs import row_named
+from ..kernel import Kernel, Run
+from ..problems.accuracy import Error, Reference
+from ..problems.product import normal_matrices
 from ..runtime import backend as backends
 from ..runtime import cublas
 from ..verification import require_sound
-from ..verification.accuracy import Error, Reference
-from ..verification.expectations import expectations
 from .results import Row
-from .timing import Timing, time_call
+from .timing import time_call
 
+Item = TypeVar("Item")
 Check = Callable[[str], Error]  # Given the precision of what ran
 
 
-def random_operands(dims: Dims) -> tuple[Any, Any, Any]:
+def random_operands(dims: Dims) -> tuple[Array, Array, Array]:
     """A and B from N(0,1), and an unwritten C, as `lk.xp` arrays. The same on every call."""
-    M, K, N = check_dims(dims)
-    xp, generator = backends.current().xp, np.random.default_rng(0)
+    M, K, N = dims = check_dims(dims)
+    xp = backends.current().xp
     with backends.current().on(None):
-        A, B, C = (xp.empty(shape, np.float32) for shape in ((M, K), (K, N), (M, N)))
-    for matrix in (A, B):
-        matrix[...] = xp.asarray(generator.standard_normal(matrix.shape, np.float32))
+        A, B, C = (xp.empty(shape, FLOAT) for shape in ((M, K), (K, N), (M, N)))
+    for matrix, values in zip((A, B), normal_matrices(dims), strict=True):
+        matrix[...] = xp.asarray(values)
     return A, B, C
 
 
-def has_cublas_like(kernel: Kernel) -> bool:
+def has_cublas_like(kernel: Kernel, sizes: Shape) -> bool:
     """Whether cuBLAS is its baseline. Otherwise a copy is."""
-    return kernel.task.multiplies and kernel.precision in cublas.LABELS
+    return bool(kernel.task.flops(sizes)) and kernel.precision in cublas.LABELS
 
 
 def measure_rows(
-    kernels: list[Kernel], precisions: list[str], dims: Dims, warmup: int, repeats: int
+    kernels: list[Kernel], precisions: list[str], dims: Shape, warmup: int, repeats: int
 ) -> list[Row]:
     """cuBLAS at each of `precisions`, and then the kernels."""
     for kernel in kernels:
         require_sound(kernel, dims)
-    bench = _Bench(dims, functools.partial(time_call, warmup=warmup, repeats=repeats))
+    bench = _Bench(dims, warmup, repeats)
     for precision in precisions:
         bench.add_cublas(precision)
     for kernel in progress(kernels, "Timing"):
@@ -57,56 +57,77 @@ def measure_rows(
 class _Bench:
     """One run. Its products share their operands, and the float64 product of those."""
 
-    def __init__(self, dims: Dims, time: Callable[..., Timing]) -> None:
-        self._dims, self._time, self._gpu = dims, time, backends.current()
-        self._converted: dict[str, list[Any]] = {}
+    def __init__(self, dims: Shape, warmup: int, repeats: int) -> None:
+        self._dims, self._counts, self._gpu = dims, (warmup, repeats), backends.current()
+        self._converted: dict[np.dtype, list[Array]] = {}
         self.rows: list[Row] = []
 
     @functools.cached_property
-    def _operands(self) -> tuple[Any, Any, Any]:
+    def _operands(self) -> tuple[Array, Array, Array]:
         return random_operands(self._dims)
 
     @functools.cached_property
     def _reference(self) -> Reference:
         return Reference(*self._operands[:2])
 
-    def _product(self, inputs: np.dtype[Any], output: Any) -> tuple[list[Any], Check]:
+    def _product(self, inputs: np.dtype, output: np.dtype) -> tuple[list[Array], Check]:
         A, B, C = self._operands
-        if inputs.str not in self._converted:
-            self._converted[inputs.str] = [encode(A, inputs), encode(B, inputs)]
+        if inputs not in self._converted:
+            self._converted[inputs] = [encode(A, inputs), encode(B, inputs)]
         C = C.astype(output, copy=False)
         C.fill(np.nan)
-        return [*self._converted[inputs.str], C], functools.partial(self._reference.error, C)
+        return [*self._converted[inputs], C], functools.partial(self._reference.error, C)
 
     def add_cublas(self, precision: str) -> None:
         (A, B, C), check = self._product(*cublas.TYPES[precision])
         call, label = functools.partial(cublas.gemm, A, B, C, precision), cublas.LABELS[precision]
-        self._add(label, label, call, check, _what_ran(None, call(), label, precision, self._dims))
+        call()
+        device, (M, K, N) = self._gpu.device, self._dims
+        has_form = precision == "fp16" or (precision in ("tf32", "bf16") and device.has_tf32)
+        row = _baseline_row(label, precision, has_form and device.has_tensor_cores, is_cublas=True)
+        baseline = cublas.LABELS[cublas.like(precision, device)]
+        self._time(
+            replace(row, baseline=baseline, error=self._error(row, check)), call, 2 * M * K * N
+        )
 
     def add_kernel(self, kernel: Kernel) -> None:
-        moved = 0
+        dims, gpu, moved = self._dims, self._gpu, 0
         if kernel.is_plain:
-            (A, B, C), check = self._product(kernel.takes, np.float32)
-            call: Callable[[], Any] = functools.partial(kernel, A, B, C, *self._dims)
+            (A, B, C), check = self._product(kernel.dtype, FLOAT)
+            call: Callable[[], Run] = functools.partial(kernel, A, B, C, *dims)
         else:
-            if isinstance(kernel.task, Product) and has_cublas_like(kernel):
-                problem = kernel.task.of(kernel.types, *self._operands[:2])
-            else:
-                problem = kernel.pose(self._dims)
-            values = problem.values(self._gpu.xp)
-            call = functools.partial(kernel.start, self._gpu, problem, values)
-            moved = 0 if has_cublas_like(kernel) else problem.bytes_moved
+            problem = kernel.task.timed_problem(kernel.types, dims)
+            arrays, moved = problem.arrays(gpu.xp), problem.bytes_moved
+            call = functools.partial(kernel.start, gpu, problem, arrays)
 
             def check(precision: str) -> Error:
-                expected = expectations(kernel, problem, precision, self._gpu.xp)
-                errors = (
-                    expected[name].error(decode(each.within(values[name]), each.dtype))
-                    for name, each in problem.outputs.items()
-                )
+                expected = kernel.task.expected(kernel, problem, precision, gpu.xp)
+                errors = (expected[name].error(x) for name, x in problem.results(arrays).items())
                 return max(errors, key=lambda error: (not error.ok, error.frobenius))
 
-        facts = _what_ran(kernel, call(), kernel.label, kernel.precision, self._dims)
-        self._add(kernel.label, kernel.key, call, check, facts, moved)
+        row = self._what_ran(kernel, call())
+        row = replace(row, error=self._error(row, check))
+        if has_cublas_like(kernel, dims):
+            baseline = cublas.LABELS[cublas.like(row.precision, gpu.device)]
+            self._time(replace(row, baseline=baseline), call, kernel.task.flops(dims))
+        else:
+            self._time(replace(row, baseline=self._add_copy(moved)), call, moved=moved)
+
+    def _what_ran(self, kernel: Kernel, run: Run) -> Row:
+        planned = kernel.resolve(self._dims).kernel
+        is_whole = kernel.converts or planned.converts or kernel.zeroed
+        return Row(
+            label=kernel.label,
+            key=kernel.key,
+            ran=run.ran if run.fallback or planned is kernel else planned.label,
+            fallback=run.fallback,
+            includes="end-to-end" if is_whole else "compute-only",
+            precision=run.kernel.precision,
+            tensor_cores=run.kernel.tensor_cores and self._gpu.device.has_tensor_cores,
+            is_cublas=False,
+            baseline="",
+            **_UNTIMED,
+        )
 
     def _add_copy(self, moved: int) -> str:
         """A copy that reads half of these bytes and writes the other half. Gives its label."""
@@ -114,71 +135,32 @@ class _Bench:
         if all(row.label != label for row in self.rows):
             source = xp.ones(max(1, moved // 2), np.uint8)
             call = functools.partial(xp.copyto, xp.empty_like(source), source)
-            facts = _what_ran(None, None, label, "bytes", self._dims) | {"tensor_cores": False}
-            self._append(label, label, call, 0.0, facts, label, moved)
+            self._time(_baseline_row(label, "bytes", False, is_cublas=False), call, moved=moved)
         return label
 
-    def _add(
-        self,
-        label: str,
-        key: str,
-        call: Callable[[], Any],
-        check: Check,
-        facts: dict[str, Any],
-        moved: int = 0,
-    ) -> None:
-        error = check(facts["precision"])
+    def _error(self, row: Row, check: Check) -> float:
+        error = check(row.precision)
         if not error.ok:
-            message = f"{label} is not timed: its error is {error.worst:.3g} times the bound."
+            message = f"{row.label} is not timed: its error is {error.worst:.3g} times the bound."
             raise KernelFault(Fault("wrong-result", None, message, dims=self._dims))
-        like = cublas.like(facts["precision"], self._gpu.device)
-        baseline = self._add_copy(moved) if moved else cublas.LABELS[like]
-        self._append(label, key, call, error.frobenius, facts, baseline, moved)
+        return error.frobenius
 
-    def _append(
-        self,
-        label: str,
-        key: str,
-        call: Callable[[], Any],
-        error: float,
-        facts: dict[str, Any],
-        baseline: str,
-        moved: int,
-    ) -> None:
-        timing = self._time(call)
-        baseline_ms = next((row.ms for row in self.rows if row.key == baseline), timing.ms)
-        flops = 0 if moved else 2 * math.prod(self._dims)
-        self.rows.append(
-            Row(
-                label=label, key=key, is_cublas=key in cublas.LABELS.values(), error=error,
-                ms=timing.ms, spread=timing.spread, tflops=flops / timing.ms / 1e9,
-                gbps=moved / timing.ms / 1e6, baseline=baseline, ratio=baseline_ms / timing.ms,
-                **facts,
-            )
-        )  # fmt: skip
+    def _time(self, row: Row, call: Callable[[], object], flops: int = 0, moved: int = 0) -> None:
+        timing = time_call(call, *self._counts)
+        ms = timing.ms
+        baseline_ms = next((other.ms for other in self.rows if other.key == row.baseline), ms)
+        row = replace(row, ms=ms, spread=timing.spread, ratio=baseline_ms / ms)
+        self.rows.append(replace(row, tflops=flops / ms / 1e9, gbps=moved / ms / 1e6))
 
 
-def _what_ran(
-    kernel: Kernel | None, run: Any, label: str, precision: str, dims: Dims
-) -> dict[str, Any]:
-    """The fields of a Row that depend on which code produced C. No kernel means a baseline."""
-    ran, fallback, includes = label, None, "compute-only"
-    device = backends.current().device
-    tensor_cores = precision == "fp16" or (precision in ("tf32", "bf16") and device.has_tf32)
-    if kernel is not None:
-        ran, fallback, planned = run.ran, run.fallback, kernel.resolve(dims).kernel
-        if not fallback and planned is not kernel:
-            ran = planned.label
-        if kernel.converts or planned.converts or kernel.zeroed:
-            includes = "end-to-end"
-        actual = row_named(run.ran).default if fallback else planned
-        precision, tensor_cores = actual.precision, actual.tensor_cores
-    return {
-        "ran": ran, "fallback": fallback, "includes": includes,
-        "precision": precision, "tensor_cores": tensor_cores and device.has_tensor_cores,
-    }  # fmt: skip
+_UNTIMED: dict[str, Any] = dict.fromkeys(("ms", "spread", "tflops", "ratio", "error"), 0.0)
 
 
-def progress(items: list[Any], description: str) -> Any:
+def _baseline_row(label: str, precision: str, tensor_cores: bool, is_cublas: bool) -> Row:
+    facts = (None, "compute-only", precision, tensor_cores, is_cublas)
+    return Row(label, label, *facts, key=label, baseline=label, **_UNTIMED)
+
+
+def progress(items: Iterable[Item], description: str) -> "tqdm[Item]":
     """Show a bar on stderr once a run has taken a second, and remove it at the end."""
     return tqdm(items, desc=description, delay=1, leave=False)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..compiler.source import support
 from ..errors import InputError, SetupError
-from ..ladder.base import support
+from ..plan import Plan
 from ..runtime import backend as backends
 
 SAMPLE_MS = 0.2  # Shorter calls are timed several at once, so that the events' own cost is small.
@@ -25,8 +26,9 @@ class Timing:
 def hold_gpu(seconds: float) -> None:
     """Queue a kernel that does nothing for about this long."""
     gpu = backends.current()
-    cycles = np.int64(seconds * gpu.device.clock_hz)
-    gpu.launch(support("spin.cu", "spin"), (1,), (1,), (cycles,))
+    plan = Plan(None, gpu.device)  # type: ignore[arg-type]  # No one asks which kernel ran.
+    plan.launch(support("spin.cu", "spin"), (1,), (1,), [np.int64(seconds * gpu.device.clock_hz)])
+    gpu.run(plan, {}, {})
 
 
 def check_counts(warmup: int, repeats: int) -> None:

@@ -106,8 +106,8 @@ def _check_file(file: str, options: argparse.Namespace, record: dict[str, Any]) 
 
 
 def _trace(kernel: "Kernel", dims: Any, record: dict[str, Any]) -> str:
+    from ..problems.shapes import rounded_up
     from ..tracing import trace
-    from ..verification.shapes import rounded_up
 
     dims = tuple(dims or rounded_up([TRACE_DIMS], kernel.multiples)[0])
     try:
@@ -160,7 +160,7 @@ def _grade(options: argparse.Namespace) -> int:
 
 
 def _bench(options: argparse.Namespace) -> int:
-    from .. import benchmarking
+    from .. import api, benchmarking
     from ..ladder.table import LADDER
     from ..verification import require_sound
     from .shape_files import read_shapes
@@ -182,7 +182,7 @@ def _bench(options: argparse.Namespace) -> int:
         with _stdout_kept_clean(options.json):
             for kernel in own:  # Also without a GPU, where nothing would be timed.
                 require_sound(kernel, dims)
-            result = benchmarking.benchmark(kernels, dims, options.warmup, options.benchmark)
+            result = api.benchmark(kernels, dims, options.warmup, options.benchmark)
         print(result.to_json() if options.json else f"{result}\n", flush=True)
     return FINE
 

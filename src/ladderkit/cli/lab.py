@@ -11,8 +11,7 @@ from pathlib import Path
 
 from ..errors import InputError, SetupError
 from ..paths import BOOK, COURSE, IN_CHECKOUT, ROOT
-from . import checkout, servers
-from .workspace import Workspace
+from ..workspace import Workspace, checkout, servers
 
 FIRST_CHAPTER = "academy/01_learning_path.ipynb"
 DEFAULT_DIRECTORY = COURSE

@@ -7,13 +7,14 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from ..compiler.documents import kernel_cell
+from ..compiler.documents import kernel_cell, variable_in
 from ..compiler.headers import Headers
 from ..compiler.scan import Scan, without_comments
 from ..display import notify, running_shell
 from ..errors import CompileError, InputError, LadderError
-from ..kernel import Kernel, Task
+from ..kernel import Kernel
 from ..kernel.blank import Blank
+from ..problems import Task
 from .options import Parser, add_kernel_options, check_launch, load_kernel
 
 # Such as `%kernel mine --block 32`, `%%kernal mine --block 32`, or such a line made a comment
@@ -32,15 +33,6 @@ def parse_magic(line: str) -> argparse.Namespace:
     except ValueError as error:
         raise InputError(f"%%kernel {line}: {error}.") from error
     return parser.parse_args(words)
-
-
-def variable_in(line: str) -> str:
-    """The name on a `%%kernel` line, even if its options are wrong. "" if there is none."""
-    words = line.split()
-    for before, word in zip(["", *words], words, strict=False):
-        if word.isidentifier() and not re.fullmatch(r"-[DI]|--(?!zeroed)[\w-]+", before):
-            return word
-    return ""
 
 
 def kernel_from_cell(

@@ -17,6 +17,7 @@ from ..compiler import version
 from ..errors import CompileError, LadderError, OffTerms
 from ..exercises import Exercise, Grade
 from ..exercises.grading import assess
+from ..workers import ONE_CORE
 from .classroom import Submission
 from .submissions import calls_grade, kernel_names, submitted
 
@@ -24,7 +25,6 @@ SOLVED, OVER_BUDGET, WRONG, NOT_JUDGED = "solved", "over budget", "wrong", "not 
 MAX_KERNELS = 8  # Of one submission
 _LONGEST_MESSAGE = 600
 _WORKER = "from ladderkit.cli.marking import serve; serve()"
-_ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 @dataclass
@@ -57,7 +57,7 @@ def _mark_apart(exercise: Exercise, submission: Submission, seconds: int, empty:
             capture_output=True,
             timeout=seconds,
             cwd=empty,  # Python imports from there, and the compiler looks there for headers.
-            env={**os.environ, **_ONE_CORE, "LADDERKIT_BACKEND": "sim"},
+            env={**os.environ, **ONE_CORE, "LADDERKIT_BACKEND": "sim"},
         )
     except subprocess.TimeoutExpired:
         return Row(file, NOT_JUDGED, f"It was stopped after {seconds} s. --seconds allows more.")

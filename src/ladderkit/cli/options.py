@@ -6,9 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ..elements import UNITS
 from ..errors import InputError
-from ..kernel import Kernel, Task
-from ..kernel.elements import UNITS
+from ..kernel import Kernel
+from ..problems import Task
 from ..tensor_map import TensorMap
 
 

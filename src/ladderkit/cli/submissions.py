@@ -5,7 +5,7 @@ import re
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from ..compiler.documents import KernelCell, code_cells, kernel_cell
+from ..compiler.documents import KernelCell, code_cells, kernel_cell, variable_in
 from ..compiler.files import read_text
 from ..compiler.headers import Headers
 from ..compiler.scan import Scan
@@ -14,7 +14,7 @@ from ..errors import InputError, LadderError
 from ..exercises import Exercise
 from ..kernel import Kernel
 from ..kernel.options import launch_shape
-from .magic import MISSPELT_MAGIC, kernel_from_cell, parse_magic, variable_in
+from .magic import MISSPELT_MAGIC, kernel_from_cell, parse_magic
 
 # The exercise's name, and the variable, if the kernel is a plain one
 _GRADE_CALL = re.compile(

@@ -105,3 +105,12 @@ def _from_notebook(text: str, filename: str, entry: str) -> tuple[str, str]:
     if magic := re.match(r"\s*%%.*", cell):
         return blank(magic[0]) + cell[magic.end() :], note
     return _from_python(re.sub(r"(?m)^[%!].*", "", cell), f"Cell {number} of {filename}"), note
+
+
+def variable_in(line: str) -> str:
+    """The name on a `%%kernel` line, even if its options are wrong. "" if there is none."""
+    words = line.split()
+    for before, word in zip(["", *words], words, strict=False):
+        if word.isidentifier() and not re.fullmatch(r"-[DI]|--(?!zeroed)[\w-]+", before):
+            return word
+    return ""

@@ -6,18 +6,21 @@ CuPy could compile for us, but it flushes denormals to zero and its cache misses
 import functools
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
+from .. import workers
 from ..device import MAX_STATIC_SHARED, Device
 from ..errors import CompileError, CompileLimit, SetupError, quote
-from . import cache, pool, signature
+from . import cache, signature
 from .program import Compiled, Program
 from .scan import Scan, pasted_character
 
 SIMULATED_ARCH = "compute_80"  # One target everywhere, so that counts agree between machines.
 HOPPER_ARCH = "compute_90a"  # For a kernel that has nothing but Hopper's instructions to offer.
 TIME_LIMIT = 30  # Seconds for PTX, unless LADDERKIT_COMPILE_SECONDS says otherwise.
+MEMORY_LIMIT = 4 * 2**30  # Bytes of address space, on Linux
 ASSEMBLY_FACTOR = 4  # A cubin gets this many times as long: assembling a large tile is slow.
 
 _CACHE_FORMAT = 2  # Raise it when compile_afresh changes its options.
@@ -68,10 +71,18 @@ def include_folders() -> tuple[str, ...]:
 
 
 @functools.cache
-def _library() -> str:
+def _pool(memory_limit: int) -> workers.Pool:
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
-    return str(load_nvidia_dynamic_lib("nvrtc").abs_path)
+    library, script = (
+        str(load_nvidia_dynamic_lib("nvrtc").abs_path),
+        Path(__file__).with_name("worker.py"),
+    )
+    # NVRTC loads a second library, which lies beside it, by its bare name.
+    search = "PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
+    folders = os.pathsep.join(filter(None, [os.environ.get(search), os.path.dirname(library)]))
+    command = [sys.executable, "-I", "-S", str(script), library, str(memory_limit)]
+    return workers.Pool(command, {search: folders})
 
 
 @functools.lru_cache(maxsize=512)
@@ -170,7 +181,8 @@ def compile_afresh(program: Program, arch: str) -> Compiled:
     )
     seconds, suspect = _time_limit(to_cubin), "Does a macro, template or unrolled loop run away?"
     try:
-        reply = pool.run(_library(), request, seconds)
+        # NVRTC does not free all that a failed compilation took, so its worker goes.
+        reply = _pool(MEMORY_LIMIT).ask(request, seconds, may_stay=lambda reply: not reply[0])
     except TimeoutError:
         raise CompileLimit(
             f"{program.filename} did not compile within the limit of {seconds} s. {suspect} If "
@@ -180,7 +192,7 @@ def compile_afresh(program: Program, arch: str) -> Compiled:
     if status == _OUT_OF_MEMORY or re.search("error.*(out of memory|memory allocation)", log, re.I):
         raise CompileLimit(
             f"The compiler stopped on {program.filename}: it crashed, or passed the limit of "
-            f"{pool.MEMORY_LIMIT / 2**30:g} GiB of memory. {suspect}"
+            f"{MEMORY_LIMIT / 2**30:g} GiB of memory. {suspect}"
         )
     if status:
         raise _explain(program, log)

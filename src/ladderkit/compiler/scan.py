@@ -341,12 +341,12 @@ class Survey:
 def pasted_character(text: str, line: int | None = None) -> str | None:
     """A sentence on the characters that only look like C, starting with those of `line`."""
     code = _COMMENT_OR_LITERAL.sub(lambda found: blank(found[0]), text)
-    strangers = [
+    foreign = [
         (code.count("\n", 0, found.start()) + 1, found[0])
         for found in itertools.islice(re.finditer(r"[^\0-\x7f]", code), 1000)
     ]
     named: dict[str, str] = {}
-    for number, each in sorted(strangers, key=lambda pair: pair[0] != line):
+    for number, each in sorted(foreign, key=lambda pair: pair[0] != line):
         is_name = (
             each.isalpha() and not unicodedata.normalize("NFKC", each).isascii()
         )  # As in Greek

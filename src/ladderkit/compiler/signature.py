@@ -5,25 +5,25 @@ name then holds those numbers.
 """
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-_NUMBERS = {
-    "f2": ["__half", "__half2"],
-    "f4": ["float", "float2", "float3", "float4"],
-    "f8": ["double", "double2"],
-    "i1": ["bool", "char", "signed char"],
-    "u1": ["unsigned char"],
-    **{f"i{size}": [name] for size, name in {2: "short", 4: "int", 8: "long long"}.items()},
-    **{f"u{n}": [f"unsigned {name}"] for n, name in {2: "short", 4: "int", 8: "long long"}.items()},
-    "long": ["long"],
-    "ulong": ["unsigned long"],
-    "bf16": ["__nv_bfloat16", "__nv_bfloat162"],
-}
-# NumPy has no bfloat16, so its bits are kept in a uint16 that is marked as such.
-BFLOAT16 = np.dtype(np.uint16, metadata={"bfloat16": True})
-_DTYPES = [None, *(BFLOAT16 if name == "bf16" else np.dtype(name) for name in _NUMBERS)]
+from ..elements import FORMATS
+
+_INTEGERS = {"short": "i2", "int": "i4", "long long": "i8", "long": "long"}
+# The C++ types whose elements are of each dtype
+_NUMBERS = [
+    *((form.dtype, form.in_cuda.split()) for form in FORMATS.values()),
+    (np.dtype("i1"), ["bool", "char", "signed char"]),
+    (np.dtype("u1"), ["unsigned char"]),
+    *((np.dtype(code), [name]) for name, code in _INTEGERS.items()),
+    *(
+        (np.dtype(f"u{np.dtype(code).itemsize}"), [f"unsigned {name}"])
+        for name, code in _INTEGERS.items()
+    ),
+]
+_DTYPES = [None, *(dtype for dtype, _ in _NUMBERS)]
 _POINTER, _CONST = 100, 200
 
 HEADER_NAME = "ladderkit_signature.h"
@@ -49,14 +49,14 @@ template <class List> __global__ void __lk_probe() {}
     "{numbers}",
     "\n".join(
         f"template <> struct __lk_number<{name}> {{ enum {{ code = {code} }}; }};"
-        for code, names in enumerate(_NUMBERS.values(), 1)
+        for code, (_, names) in enumerate(_NUMBERS, 1)
         for name in names
     ),
 )
 
 
 class ParameterType(NamedTuple):
-    dtype: np.dtype[Any] | None  # Of the number, or of what it points to. None for any other type.
+    dtype: np.dtype | None  # Of the number, or of what it points to. None for any other type.
     is_pointer: bool
     is_const: bool  # Of what it points to.
 

@@ -4,6 +4,7 @@ NVRTC compiles device code only, and has no standard library. So host code and i
 blanked, and `prelude` declares what kernels need of them. Lines keep their numbers.
 """
 
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -288,6 +289,12 @@ def load_program(
 ) -> Program:
     """The kernel `name` of `source`, with `params` in place of its `#define` lines."""
     return Source(source).program(name, params)
+
+
+@functools.cache
+def support(file: str, entry: str, params: tuple[tuple[str, int], ...] = ()) -> Program:
+    """A kernel of kernels/support/."""
+    return load_program(KERNELS / "support" / file, entry, dict(params))
 
 
 def _written_arguments(name: str | None) -> list[str]:

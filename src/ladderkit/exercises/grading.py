@@ -7,25 +7,22 @@ A teacher's own is its terms alone.
 import itertools
 import math
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
-from typing import Any
 
-from ..display import Table, folded, message
-from ..errors import LadderError, SetupError, public, quote, spell_sizes
+from ..display import Html, Report, Table, folded
+from ..errors import LadderError, SetupError, quote, spell_sizes
 from ..inspection.listing import show
-from ..kernel import Kernel, Product
-from ..kernel.problem import Problem
-from ..kernel.task import Types
-from ..ladder.rungs import as_kernel
+from ..kernel import Kernel
+from ..ladder.names import as_kernel
+from ..problems import Product
 from ..tracing import Counts, Trace, trace
 from ..verification import Verdict, verify
 from .progress import mark_solved
 from .rules import borrows_answer, on_terms, set_aside
-from .terms import EXERCISES, RIGHT, Budget, Exercise
+from .terms import EXERCISES, RIGHT, Budget, Exercise, spell_launch
 
 BORROWED = "This is the course's own code, so it earns no marks and is not recorded as solved."
 SCALED = (
@@ -61,18 +58,6 @@ _TOO_FEW = {
 }
 
 
-class _Scaled(Product):
-    """The product, with random inputs of another size."""
-
-    def __init__(self, layout: str, scale: float) -> None:
-        super().__init__(layout)
-        self._scale = scale
-
-    def of(self, types: Types, a: Any, b: Any, style: str = "random") -> Problem:
-        scale = self._scale if style == "random" else 1
-        return super().of(types, a * scale, b * scale, style)
-
-
 def _count(counts: Counts, name: str) -> float:
     return getattr(counts, name)  # type: ignore[no-any-return]
 
@@ -82,7 +67,7 @@ def figure_text(value: float) -> str:
 
 
 @dataclass(repr=False)
-class Grade:
+class Grade(Report):
     """`ok`, and in `failed` the fault kinds or counts that stand in the way."""
 
     exercise: Exercise
@@ -183,48 +168,22 @@ class Grade:
         rows = [[each.name, *row] for each in self.exercise.tiers for row in self._rows(each)]
         return Table(["tier", *titles], rows, caption)
 
-    def _evidence(self) -> list[Any]:
-        wrong = self.verdict is not None and not self.verdict.ok
-        return [self.verdict, self._budget()] if wrong else [self._budget()]
-
-    def __repr__(self) -> str:
-        return "\n".join([self._headline(), *map(repr, self._evidence()), *self.remarks])
+    def _sections(self, as_html: bool) -> list[object]:
+        wrong = [self.verdict] if self.verdict is not None and not self.verdict.ok else []
+        sections: list[object] = [*wrong, self._budget(), *self.remarks]
+        if as_html:
+            for number, hint in enumerate(self.exercise.hints, 1):
+                sections.append(Html(folded(f"Hint {number}", f"<p>{escape(hint)}</p>")))
+            if self.exercise.is_ours:
+                sections.append(Html(self._solution()))
+        return sections
 
     def _solution(self) -> str:
-        options = escape(_launch_line(self.exercise.launch), quote=False)
+        options = escape(spell_launch(self.exercise.launch), quote=False)
         solution = show(EXERCISES / f"{self.exercise.name}.cu")._repr_html_()
         return folded("A solution", f"<p>Launched with <code>{options}</code>.</p>{solution}")
 
-    def _repr_html_(self) -> str:
-        parts = [
-            f"<p><b>{self._headline()}</b></p>",
-            *(part._repr_html_() for part in self._evidence()),
-            *map(message, self.remarks),
-            *(
-                folded(f"Hint {number}", f"<p>{escape(hint)}</p>")
-                for number, hint in enumerate(self.exercise.hints, 1)
-            ),
-            self._solution() if self.exercise.is_ours else "",
-        ]
-        return f'<div class="lk-grade">{"".join(parts)}</div>'
 
-
-def _launch_line(launch: dict[str, Any]) -> str:
-    """As `%%kernel` takes it."""
-
-    def text(value: Any) -> str:
-        return shlex.quote(",".join(map(str, value)) if isinstance(value, list) else str(value))
-
-    options = []
-    for key, value in launch.items():
-        if key == "tensor_maps":
-            options += [f"--tensor-map {name}={text(form)}" for name, form in value.items()]
-        elif value:
-            options.append(f"--{key}" if value is True else f"--{key} {text(value)}")
-    return " ".join(options)
-
-
-@public
 def grade(name: str | Path, kernel: Kernel | str) -> Grade:
     """Verify `kernel`, then hold its counts to the exercise's budget. A wrong one never raises.
 
@@ -248,7 +207,7 @@ def assess(exercise: Exercise, kernel: Kernel) -> Grade:
         if result.verdict.ok:  # The budget's own shape may be larger than any that verify chose.
             result.verdict = verify(kernel, exercise.dims, live=False)
         if result.verdict.ok and exercise.also_scaled_by != 1 and not kernel.trusted:
-            scaled = kernel.but(task=_Scaled(kernel.layout, exercise.also_scaled_by))
+            scaled = kernel.replace(task=Product(kernel.layout, exercise.also_scaled_by))
             result.verdict = verify(scaled, exercise.dims, live=False)
             aside += [SCALED.format(exercise.also_scaled_by)] * (not result.verdict.ok)
         if not result.verdict.ok:

@@ -2,7 +2,6 @@
 
 import difflib
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +10,18 @@ from ..compiler.scan import without_comments
 from ..display import running_shell
 from ..errors import InputError
 from ..kernel import Kernel
-from ..kernel.plan import Run
-from ..kernel.problem import Problem
 from ..paths import KERNELS
+from ..plan import Arrays, Run
+from ..problems.problem import Problem
 from ..runtime.backend import Backend
-from ..tensor_map import TensorMap
+from .terms import launch_options, spell_launch
 
-_BOXES = {"A": TensorMap(), "B": TensorMap()}
+_BOXES = {"A": [64, 64], "B": [64, 64]}
 _LAUNCHES: dict[int, dict[str, Any]] = {
-    **{number: {"block": (32, 32), "tile": (32, 32)} for number in range(7)},
-    7: {"block": (16, 16), "tile": (128, 128)},
-    8: {"block": (32, 4), "tile": (32, 32), "multiples": 32},
-    9: {"block": 128, "tile": (64, 128), "shared": 49152, "tensor_maps": _BOXES},
+    **{number: {"block": [32, 32], "tile": [32, 32]} for number in range(7)},
+    7: {"block": [16, 16], "tile": [128, 128]},
+    8: {"block": [32, 4], "tile": [32, 32], "multiples": [32, 32, 32]},
+    9: {"block": [128, 1], "tile": [64, 128], "shared": 49152, "tensor_maps": _BOXES},
 }
 # Shares of tokens in common: with a mystery, to be its copy, and by how much more than with another
 _A_COPY, _PLAINLY = 0.9, 0.06
@@ -32,18 +31,13 @@ _MOST_TOKENS = 2000  # Comparing takes their square, and no mystery has half as 
 class Mystery(Kernel):
     """A kernel to diagnose, which can hand you a copy of itself to mend."""
 
-    @property
-    def cell(self) -> str:
-        """Its code as a `%%kernel` cell that makes `mine`."""
-        options = ["--block {},{} --tile {},{}".format(*self.block, *self.tile)]
-        options += [f"--shared {self.shared}"] * bool(self.shared)
-        options += [
-            f"--tensor-map {name}={x.rows},{x.cols}" for name, x in self.tensor_maps.items()
-        ]
-        if self.multiples != (1, 1, 1) and not self.tensor_maps:  # Maps bring their own.
-            options.append("--multiples {},{},{}".format(*self.multiples))
-        options.append(f"--exercise {self.exercise}")
-        return f"%%kernel mine {' '.join(options)}\n{self.source.rstrip()}"
+    def __init__(self, number: int) -> None:
+        launch = _LAUNCHES[number]
+        super().__init__(_path(number), **launch_options(launch), label=f"mystery {number}")
+        self.exercise = _exercise(number)
+        options = spell_launch(launch | {"exercise": self.exercise})
+        #: Its code as a `%%kernel` cell that makes `mine`
+        self.cell = f"%%kernel mine {options}\n{self.source.rstrip()}"
 
     def edit(self) -> None:
         """Put `cell` into the notebook, below this one. Outside Jupyter, print it."""
@@ -52,13 +46,13 @@ class Mystery(Kernel):
         else:
             print(self.cell)
 
-    def start(self, backend: Backend, problem: Problem, values: Mapping[str, Any]) -> Run:
+    def start(self, backend: Backend, problem: Problem, arrays: Arrays) -> Run:
         if self.tensor_maps and backend.name == "gpu":
             raise InputError(
                 f"{self.label} is never launched on a GPU, where a faulty Hopper kernel can hang "
                 "the card. Use lk.verify(k, live=False), and mend a copy from k.edit()."
             )
-        return super().start(backend, problem, values)
+        return super().start(backend, problem, arrays)
 
 
 def mystery(number: int) -> Mystery:
@@ -68,8 +62,7 @@ def mystery(number: int) -> Mystery:
     """
     if type(number) is not int or number not in _LAUNCHES:
         raise InputError(f"The mysteries are numbered 0 to {max(_LAUNCHES)}, not {number!r}.")
-    made = Mystery(_path(number), **_LAUNCHES[number], label=f"mystery {number}")
-    return made.but(exercise=_exercise(number))
+    return Mystery(number)
 
 
 def _path(number: int) -> Path:

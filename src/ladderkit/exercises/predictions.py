@@ -9,7 +9,7 @@ from html import escape
 from typing import Any
 
 from ..display import folded
-from ..errors import InputError, public
+from ..errors import InputError
 from .grading import EXERCISES, figure_text
 from .progress import mark_solved
 
@@ -61,7 +61,6 @@ def _matches(guess: Any, actual: Any, tolerance: float) -> bool:
     return guess is not None and text == str(actual).strip().lower()
 
 
-@public
 def predict(
     name: str, guess: Any, actual: Any = None, tolerance: float = 0, *, evidence: Any = None
 ) -> Prediction:

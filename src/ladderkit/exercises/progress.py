@@ -6,6 +6,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from ..display import Table, Tabular, notify
 from ..errors import InputError
 from ..paths import BOOK, KERNELS, PROGRESS, RENAMED, readers_folder, write_atomically
@@ -68,9 +70,9 @@ def _read(folder: Path) -> dict[str, str]:
     path = folder / PROGRESS
     try:
         saved = json.loads(path.read_bytes())
-        version, solved = saved["format_version"], saved.get("solved")
-        if version == FORMAT_VERSION:
-            return {RENAMED.get(name, name): day for name, day in dict(solved).items()}
+        if (version := saved["format_version"]) == FORMAT_VERSION:
+            solved = msgspec.convert(saved["solved"], dict[str, str])
+            return {RENAMED.get(name, name): day for name, day in solved.items()}
     except FileNotFoundError:
         return {}
     except (OSError, ValueError, TypeError, KeyError) as error:

@@ -5,9 +5,9 @@ import numpy as np
 from ..compiler.program import Program
 from ..compiler.scan import Scan, declarations, expand, without_comments, words
 from ..errors import InputError, OffTerms
-from ..kernel import Kernel, Product
-from ..kernel.mapped import multiples_for
+from ..kernel import Kernel
 from ..paths import KERNELS
+from ..problems import Product
 from .mysteries import other_mystery
 from .terms import Exercise
 
@@ -26,7 +26,7 @@ def on_terms(exercise: Exercise, kernel: Kernel) -> Kernel:
             f"This kernel has the code of {other}, and not of {exercise.name}. Start from your "
             "mystery's own cell, which .edit() gives."
         )
-    kernel = kernel.but(
+    kernel = kernel.replace(
         task=exercise.own_task or Product(exercise.launch.get("layout", "rrr")),
         multiples=exercise.multiples,
         zeroed=exercise.launch.get("zeroed", False),
@@ -44,18 +44,19 @@ def on_terms(exercise: Exercise, kernel: Kernel) -> Kernel:
             "This kernel is for square matrices only. In this exercise M, K and N differ, so it "
             "needs all three."
         )
-    maps = kernel.tensor_maps if exercise.launch.get("tensor_maps") else {}
-    return kernel.but(multiples=multiples_for(maps, kernel.types, kernel.layout, kernel.multiples))
+    if exercise.launch.get("tensor_maps"):
+        return kernel.replace(multiples=kernel.task.multiples_for_tma(kernel))
+    return kernel
 
 
 def set_aside(exercise: Exercise, kernel: Kernel) -> list[str]:
     """A sentence on each thing that the kernel asks for, and `on_terms` does not give it."""
     said, layout = [], exercise.launch.get("layout", "rrr").lower()
-    if not (exercise.task or isinstance(kernel.task, Product)):
+    if kernel.own_task and not exercise.task:
         said.append("This exercise is the plain product, so the kernel's own task is set aside.")
     elif not exercise.task and kernel.layout != layout:
         said.append(f"This exercise's layout is {layout}, so the kernel's own is set aside.")
-    if kernel.zeroed and not exercise.launch.get("zeroed"):
+    if kernel.zeroed and not exercise.launch.get("zeroed", False):
         said.append("In this exercise nothing clears the output, so --zeroed is set aside.")
     return said
 

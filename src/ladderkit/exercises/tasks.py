@@ -1,10 +1,8 @@
 """What the exercises that are not a plain product should compute. Their terms name one of these."""
 
-from typing import Any
-
 import numpy as np
 
-from ..kernel import Task
+from ..problems import Task
 
 # Rows shorter than a warp, with a tail, and of the most that the softmax must take.
 _ROWS = [
@@ -12,11 +10,11 @@ _ROWS = [
 ]
 
 
-def _normal(rng: np.random.Generator, rows: int, cols: int) -> dict[str, Any]:
+def _normal(rng: np.random.Generator, rows: int, cols: int) -> dict[str, np.ndarray]:
     return {"x": rng.standard_normal((rows, cols), np.float32)}
 
 
-def _logits(rng: np.random.Generator, rows: int, cols: int) -> dict[str, Any]:
+def _logits(rng: np.random.Generator, rows: int, cols: int) -> dict[str, np.ndarray]:
     """Rows near -200, and rows that spread over hundreds, so the maximum must be subtracted.
 
     Every fourth is near the lowest float, as a masked row is, so no guess can start the maximum.
@@ -28,7 +26,7 @@ def _logits(rng: np.random.Generator, rows: int, cols: int) -> dict[str, Any]:
     return {"x": x}
 
 
-def _softmax(x: Any) -> dict[str, Any]:
+def _softmax(x: np.ndarray) -> dict[str, np.ndarray]:
     powers = np.exp(x - x.max(axis=1, keepdims=True))
     return {"y": powers / powers.sum(axis=1, keepdims=True)}
 

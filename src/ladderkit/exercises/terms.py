@@ -5,18 +5,22 @@ import difflib
 import json
 import math
 import os
+import shlex
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+import msgspec
 
 from ..compiler.files import read_text
 from ..dims import Dims
 from ..errors import InputError, LadderError
-from ..kernel import Kernel, Product, Task
+from ..kernel import Kernel
 from ..kernel.grids import parse_formula
 from ..kernel.options import as_multiples, launch_shape
 from ..paths import KERNELS
+from ..problems import BaseTask, Product, Task
 from ..tensor_map import TensorMap
 from ..tracing import Counts
 from .tasks import TASKS
@@ -87,7 +91,7 @@ class Exercise:
             raise InputError(
                 f"{path.name}, line {error.lineno}, is not JSON: {error.msg}."
             ) from None
-        except LadderError as error:
+        except (LadderError, msgspec.ValidationError) as error:
             raise InputError(f"The terms in {path.name} cannot be used. {error}") from None
         unset: dict[str, Any] = {"chapter": "", "hints": [], "starter_fails": "", "previous": None}
         return cls(path.stem if is_ours else path.name, **unset | terms)
@@ -124,8 +128,7 @@ class Exercise:
 
     def launched(self, path: str | Path, **options: Any) -> Kernel:
         """The kernel in that file or text, with the exercise's launch and task."""
-        launch: dict[str, Any] = self.launch | {"tensor_maps": _tensor_maps(self.launch)}
-        return Kernel(path, **launch, task=self.own_task, **options)
+        return Kernel(path, **launch_options(self.launch), task=self.own_task, **options)
 
     def solution(self) -> Kernel:
         return self.launched(EXERCISES / f"{self.name}.cu", dtype=self.dtype)
@@ -163,18 +166,44 @@ def _figures(what: str, value: Any, known: Collection[str]) -> dict[str, float]:
     return dict(value)
 
 
-def _checked(terms: Any) -> dict[str, Any]:
-    _object("The file", terms, [each.name for each in dataclasses.fields(Exercise)[1:]])
-    for key in (each for each in ("launch", "dims") if each not in terms):
-        raise InputError(f'"{key}" is missing.')
-    _check_launch(_object('"launch"', terms["launch"], _LAUNCH))
+class _Launch(msgspec.Struct):
+    grid: str = "1"
+    layout: str = "rrr"
+    zeroed: bool = False
 
-    multiples = as_multiples(terms.get("multiples", 1))
-    task = Product() if terms.get("task") is None else _task(terms["task"])
+
+class _Types(msgspec.Struct):
+    """Those keys of the terms whose type says all that is asked of them."""
+
+    launch: _Launch
+    hints: list[str] = []
+    cell: str = ""
+    dtype: Literal["float32", "float16"] = "float32"
+    also_scaled_by: Annotated[float, msgspec.Meta(ge=1e-15, le=1e15)] = 1
+    tiers: Annotated[list[object], msgspec.Meta(min_length=1)] = []
+
+
+def _checked(terms: Any) -> dict[str, Any]:
+    _object("The file", terms, [key.name for key in dataclasses.fields(Exercise)[1:]])
+    for key in ("launch", "dims"):
+        if key not in terms:
+            raise InputError(f'"{key}" is missing.')
+    launch = _object('"launch"', terms["launch"], _LAUNCH)
+    typed = msgspec.convert(terms, _Types)
+    if "block" not in launch or launch.keys().isdisjoint(("tile", "grid")):
+        raise InputError('"launch" needs "block", and "tile" or else "grid".')
+    launch_shape((launch["block"], launch.get("tile", 16), launch.get("shared", 0)), {})
+    launch_options(launch)
+    parse_formula(typed.launch.grid)
+
+    multiples, product = as_multiples(terms.get("multiples", 1)), Product(typed.launch.layout)
+    task: BaseTask = product if terms.get("task") is None else _task(terms["task"])
     dims = task.sizes(terms["dims"])
     task.check_simulated(dims)
-    if task.multiplies and any(size % step for size, step in zip(dims, multiples, strict=True)):
+    if not task.are_multiples(dims, multiples):
         raise InputError(f'"dims" must be multiples of "multiples", which is {list(multiples)}.')
+    if typed.also_scaled_by != 1 and terms.get("task"):
+        raise InputError('"also_scaled_by" is for the plain product, and not for a "task".')
 
     if "tiers" in terms:
         terms = terms | {"tiers": _tiers(terms)}
@@ -182,27 +211,10 @@ def _checked(terms: Any) -> dict[str, Any]:
         _budget("", terms)
     limited = [*terms.get("at_most", {}), *terms.get("at_least", {})]
     improve = terms.get("improve", [])
-    if not isinstance(improve, list) or any(each not in limited for each in improve):
+    if not isinstance(improve, list) or any(count not in limited for count in improve):
         raise InputError('"improve" must be a list of counts from "at_most" and "at_least".')
-    marks = _figures("marks", terms.get("marks", _MARKS), _MARKS)
-    if marks.keys() != _MARKS.keys():
+    if _figures("marks", terms.get("marks", _MARKS), _MARKS).keys() != _MARKS.keys():
         raise InputError('"marks" needs both "right" and "budget".')
-
-    scale = terms.get("also_scaled_by", 1)
-    if type(scale) not in (int, float) or not 1e-15 <= scale <= 1e15:
-        raise InputError('"also_scaled_by" must be a number from 1e-15 to 1e15.')
-    if scale != 1 and terms.get("task"):
-        raise InputError('"also_scaled_by" is for the plain product, and not for a "task".')
-
-    hints = terms.get("hints", [])
-    if not isinstance(hints, list) or not all(isinstance(each, str) for each in hints):
-        raise InputError('"hints" must be a list of strings.')
-    if not isinstance(terms.get("cell", ""), str):
-        raise InputError('"cell" must be a name, in quotes.')
-    if terms.get("dtype", "float32") not in ("float32", "float16"):
-        raise InputError(
-            f'"dtype" must be "float32" or "float16", not {json.dumps(terms["dtype"])}.'
-        )
     return {**terms, "dims": dims, "multiples": multiples}
 
 
@@ -225,8 +237,6 @@ def _budget(name: str, terms: dict[str, Any]) -> Budget:
 def _tiers(terms: dict[str, Any]) -> list[Budget]:
     if terms.get("at_most") or terms.get("at_least"):
         raise InputError('With "tiers", each "at_most" and "at_least" belongs inside a tier.')
-    if not isinstance(terms["tiers"], list) or not terms["tiers"]:
-        raise InputError('"tiers" must be a list of one or more objects.')
     tiers: list[Budget] = []
     for each in terms["tiers"]:
         name = _object("A tier", each, ("name", "at_most", "at_least")).get("name")
@@ -236,21 +246,25 @@ def _tiers(terms: dict[str, Any]) -> list[Budget]:
     return tiers
 
 
-def _tensor_maps(launch: dict[str, Any]) -> dict[str, TensorMap]:
+def launch_options(launch: dict[str, Any]) -> dict[str, Any]:
+    """A launch as terms write it, as `Kernel` takes it."""
     try:
-        return {name: TensorMap(*form) for name, form in launch.get("tensor_maps", {}).items()}
+        maps = {name: TensorMap(*form) for name, form in launch.get("tensor_maps", {}).items()}
     except (AttributeError, TypeError):
         raise InputError('"tensor_maps" must be such as {"A": [64, 64, 128, "fp16"]}.') from None
+    return launch | {"tensor_maps": maps}
 
 
-def _check_launch(launch: dict[str, Any]) -> None:
-    if "block" not in launch or launch.keys().isdisjoint(("tile", "grid")):
-        raise InputError('"launch" needs "block", and "tile" or else "grid".')
-    launch_shape((launch["block"], launch.get("tile", 16), launch.get("shared", 0)), {})
-    Product(launch.get("layout", "rrr"))
-    if not isinstance(launch.get("grid", "1"), str):
-        raise InputError('"grid" must be a formula in quotes, such as "cdiv(N,32),cdiv(M,32)".')
-    parse_formula(launch.get("grid", "1"))
-    if not isinstance(launch.get("zeroed", False), bool):
-        raise InputError('"zeroed" must be true or false.')
-    _tensor_maps(launch)
+def spell_launch(launch: dict[str, Any]) -> str:
+    """The same, as `%%kernel` takes it."""
+
+    def text(value: object) -> str:
+        return shlex.quote(",".join(map(str, value)) if isinstance(value, list) else str(value))
+
+    options = []
+    for key, value in launch.items():
+        if key == "tensor_maps":
+            options += [f"--tensor-map {name}={text(form)}" for name, form in value.items()]
+        elif value:
+            options.append(f"--{key}" if value is True else f"--{key} {text(value)}")
+    return " ".join(options)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ..errors import LadderError
 from ..kernel import Kernel
-from ..ladder.base import row_of
+from ..ladder.rung import rung_of
 from .widget import Choices, State, with_start
 
 PAIRS: Sequence[tuple[str, ...]] = (("BM", "BN"), ("TM", "TN"), ("WM", "WN"))
@@ -13,8 +13,8 @@ _MOST_FRAMES = 10
 
 def default_choices(kernel: Kernel) -> Choices:
     """A rung's usual values; for a reader's kernel, a quarter to four times each of its own."""
-    if row := row_of(kernel):
-        return row.stops
+    if rung := rung_of(kernel):
+        return rung.slider_values
     return {
         name: sorted({max(1, value * quarters // 4) for quarters in (1, 2, 4, 8, 16)} | {value})
         for name, value in kernel.params.items()
@@ -25,8 +25,8 @@ def default_choices(kernel: Kernel) -> Choices:
 def default_frames(kernel: Kernel, choices: Choices) -> list[State]:
     """About ten states: one slider after another, with pairs such as BM and BN moving together."""
     start = {name: kernel.params[name] for name in choices}
-    if (row := row_of(kernel)) and row.tour and choices.keys() >= row.tour[0].keys():
-        return with_start(start, row.tour)
+    if (rung := rung_of(kernel)) and rung.tour and choices.keys() >= rung.tour[0].keys():
+        return with_start(start, rung.tour)
     groups = [pair for pair in PAIRS if choices.keys() >= set(pair)]
     paired = {name for pair in groups for name in pair}
     changes = [

@@ -18,11 +18,11 @@ from ..dims import Dims
 from ..errors import InputError, LadderError
 from ..inspection.occupancy import launchable
 from ..kernel import Kernel
-from ..ladder.rungs import as_kernel
+from ..ladder.names import as_kernel
 from ..runtime import backend
 from .choices import PAIRS, default_choices, default_frames, outwards
 from .study import Shape, Tile, study
-from .sweeping import DEFAULT_DIMS, check_choices, compilers, run_sweep, time_tiles
+from .sweeping import DEFAULT_DIMS, Timings, check_choices, compilers, run_sweep
 from .widget import Experiment, State, describe, explain, headline, side_by_side, with_start
 
 SHAPE = "shape"
@@ -39,7 +39,7 @@ class Explorer(Experiment):
     ) -> None:
         self._kernel, self._choices = kernel, choices
         self._tiles: dict[str, Tile | LadderError] = {}
-        self._runs: dict[tuple[str, Dims], Benchmark | LadderError] = {}
+        self._timings = Timings()  # A sweep fills it too.
         self._tries: list[State] = []
         self._heat_map = widgets.HTML()
         self._swept_at: State = {}  # Where the other sliders stood for that map
@@ -48,7 +48,7 @@ class Explorer(Experiment):
         self._planes = [pair for pair in PAIRS if choices.keys() >= set(pair)] or [(*choices,)[:2]]
 
         others: list[Any] = kernel.task.cases
-        if kernel.task.multiplies:
+        if kernel.task.has_mainloop:
             dims, others = Shape(dims), [Shape((n, n, n)) for n in _SIZES]
         shapes = sorted({dims, *others}, key=math.prod)
         start = {name: kernel.params[name] for name in choices}
@@ -75,18 +75,13 @@ class Explorer(Experiment):
             raise tile
         return tile
 
-    def _time(self, kernels: Iterable[Kernel], dims: Dims) -> None:
-        new = {kernel.key: kernel for kernel in kernels if (kernel.key, dims) not in self._runs}
-        self._runs |= {(key, dims): run for key, run in time_tiles([*new.values()], dims).items()}
-
     def _result(self, state: State) -> tuple[Tile, Row | None, str]:
         """A state's tile, its own speed if there is one, and a sentence on that speed."""
         tile = self._tile(state)
         return tile, *self._speed(tile.kernel, state[SHAPE])
 
     def _speed(self, kernel: Kernel, dims: Dims) -> tuple[Row | None, str]:
-        self._time([kernel], dims)
-        run = self._runs[kernel.key, dims]
+        run = self._timings.of(kernel, dims)
         if isinstance(run, LadderError):
             return None, f"Not timed: {run}"
         if not (row := run[kernel]):
@@ -133,7 +128,7 @@ class Explorer(Experiment):
             panels.append(self._tiling(tile.kernel, dims, window))
         latest = row or next(reversed(speeds.values()), None)
         cublas = {latest.baseline: latest.speed / latest.ratio} if latest else {}
-        runs = (self._runs.get((self._kernel_at(each).key, dims)) for each in timed)
+        runs = (self._timings.of(self._kernel_at(each), dims) for each in timed)
         origin = " ".join(
             dict.fromkeys(str(run.origin) for run in runs if isinstance(run, Benchmark))
         )
@@ -190,7 +185,7 @@ class Explorer(Experiment):
         with compilers() as pool:
             kernels = [kernel for kernel in pool.map(prepare, states) if kernel]
         for shape in shapes:
-            self._time(kernels, shape)
+            self._timings.measure([*{kernel.key: kernel for kernel in kernels}.values()], shape)
         return states
 
     def sweep(self, *names: str) -> None:
@@ -210,7 +205,7 @@ class Explorer(Experiment):
         self._swept_at = {**fixed, SHAPE: dims}
         try:
             self._heat_map.value = run_sweep(
-                self._kernel, dims, choices, fixed, watch
+                self._kernel, dims, choices, fixed, watch, self._timings
             )._repr_html_()
         except LadderError as error:
             self._heat_map.value = explain(error)
@@ -247,7 +242,7 @@ def tiles(
     for name, values in stops.items():
         if start[name] not in values:
             stops[name] = sorted([*values, start[name]], key=lambda v: (len(str(v)), str(v)))
-    if strangers := [name for frame in frames or () for name in frame if name not in stops]:
-        raise InputError(f"A frame sets {strangers[0]}, which has no slider.")
+    if unknown := [name for frame in frames or () for name in frame if name not in stops]:
+        raise InputError(f"A frame sets {unknown[0]}, which has no slider.")
     stored = default_frames(kernel, stops) if frames is None else with_start(start, frames)
     return Explorer(kernel, kernel.task.sizes(dims, DEFAULT_DIMS), stops, stored)

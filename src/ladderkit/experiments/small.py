@@ -9,10 +9,10 @@ from ptxsim import phase_lanes
 
 from .. import pictures
 from ..display import Table, note
+from ..drawing.canvas import count
 from ..errors import InputError
-from ..pictures.canvas import count
+from ..problems.accuracy import relative_bound
 from ..sim import wavefronts
-from ..verification.accuracy import relative_bound
 from .widget import Choices, Experiment, State, every_state, headline, side_by_side, with_start
 
 _DEPTHS = (16, 64, 256, 1024, 4096, 16384)

@@ -9,12 +9,12 @@ from ..dims import Dims, ceil_div
 from ..display import Table
 from ..errors import InputError, LadderError, NotSimulated, TooLarge
 from ..inspection.occupancy import Occupancy, launchable
-from ..kernel import Kernel, Product
+from ..kernel import Kernel
 from ..pictures.tiles import depth_of
+from ..problems.shapes import fitted
 from ..runtime import backend
 from ..tracing import Trace, largest_trace, trace
 from ..verification import verify
-from ..verification.shapes import rounded_up
 from .sweeping import compilers
 
 
@@ -38,7 +38,7 @@ class Tile:
     @property
     def is_scaled(self) -> bool:
         """Whether its counts say what a larger shape would move, as a product's do."""
-        return self.counts is not None and self.kernel.task.multiplies
+        return self.counts is not None and self.kernel.task.has_mainloop
 
     def bytes_read(self, dims: Dims) -> float:
         """The counted sectors, scaled to the blocks and the K of a larger product."""
@@ -76,14 +76,8 @@ class Tile:
         return Table(("This tile", ""), facts, " ".join(notes))
 
 
-def _fitted(kernel: Kernel, dims: Dims) -> Dims:
-    """The nearest shape that the kernel's own code takes."""
-    side = max(dims)
-    return rounded_up([(side, side, side) if kernel.square else dims], kernel.multiples)[0]
-
-
 def _count(kernel: Kernel) -> tuple[Trace | None, Dims]:
-    if not kernel.task.multiplies:
+    if not kernel.task.has_mainloop:
         with contextlib.suppress(NotSimulated, TooLarge):
             counts = largest_trace(kernel)
             return counts, counts.dims
@@ -91,7 +85,7 @@ def _count(kernel: Kernel) -> tuple[Trace | None, Dims]:
     # Whole tiles, in rows that start on a sector's edge as those of a large matrix do.
     step = math.lcm(depth_of(kernel) or 16, 16)
     rows, cols = (256, 256) if kernel.own_grid else kernel.tile
-    dims = _fitted(kernel, (rows, step * ceil_div(32, step), math.lcm(cols, 16)))
+    dims = fitted(kernel, (rows, step * ceil_div(32, step), math.lcm(cols, 16)))
     with contextlib.suppress(NotSimulated, TooLarge):
         return trace(kernel, dims), dims
     return None, dims
@@ -99,12 +93,10 @@ def _count(kernel: Kernel) -> tuple[Trace | None, Dims]:
 
 def _verify(kernel: Kernel) -> str:
     """Check one shape that is a little over the tile on every side; or a task's cases."""
-    if not isinstance(kernel.task, Product):
+    if not (dims := kernel.task.ragged_shape(kernel, depth_of(kernel) or 16)):
         if not (verdict := verify(kernel)).ok:
             raise LadderError(repr(verdict))
         return f"Verified on the task's cases, by {backend.current().device.name}."
-    rows, cols = kernel.tile
-    dims = _fitted(kernel, (rows + 3, (depth_of(kernel) or 16) + 3, cols + 5))
     device = backend.current().device
     try:
         obstacle = kernel.resolve(dims, device).fallback

@@ -5,21 +5,20 @@ import itertools
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-from .. import pictures
+from .. import pictures, workers
 from ..benchmarking import Benchmark, Row, benchmark, progress
 from ..benchmarking.recording import NO_RECORDING
-from ..compiler.pool import stop_compiling
 from ..dims import Dims, Sizes
 from ..errors import InputError, LadderError
 from ..inspection.occupancy import launchable
 from ..kernel import Kernel
-from ..ladder.rungs import as_kernel
+from ..ladder.names import as_kernel
 from ..runtime import backend
 from .widget import State, describe
 
@@ -29,30 +28,34 @@ DEFAULT_DIMS = (2048, 2048, 2048)
 MAX_ROWS, MAX_COLUMNS = 24, 10
 
 
-@contextlib.contextmanager
-def compilers() -> Iterator[ThreadPoolExecutor]:
+def compilers() -> contextlib.AbstractContextManager[ThreadPoolExecutor]:
     """Threads that compile side by side. Ctrl-C ends what they are doing."""
     backend.card()  # Choose the backend here, and not in several threads at once.
-    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+    return workers.threads(min(16, os.cpu_count() or 1))
+
+
+class Timings(dict[tuple[str, Dims], Benchmark | LadderError]):
+    """By key and shape: the run that holds a tile's time (or lacks it), or why that failed."""
+
+    def measure(self, kernels: Sequence[Kernel], dims: Dims) -> None:
+        """All in one run, if they can be."""
         try:
-            yield pool
-        except KeyboardInterrupt:
-            pool.shutdown(wait=False, cancel_futures=True)
-            stop_compiling()
-            raise
+            if kernels:
+                run = benchmark(list(kernels), dims, warmup=2, repeats=7)
+                self.update({(kernel.key, dims): run for kernel in kernels})
+        except LadderError as error:
+            if len(kernels) > 1:  # One bad tile must not cost the others their times.
+                for kernel in kernels:
+                    self.measure([kernel], dims)
+                return
+            if kernels[0].trusted:
+                warnings.warn(f"{kernels[0].label} was not timed: {error}", stacklevel=2)
+            self[kernels[0].key, dims] = error
 
-
-def time_tiles(kernels: Sequence[Kernel], dims: Dims) -> dict[str, Benchmark | LadderError]:
-    """By key, the run that holds each kernel's time (or lacks its recording), or why it failed."""
-    try:
-        run = benchmark(kernels, dims, warmup=2, repeats=7) if kernels else None
-    except LadderError as error:
-        if len(kernels) > 1:  # One bad tile must not cost the others their times.
-            return {key: it for k in kernels for key, it in time_tiles([k], dims).items()}
-        if kernels[0].trusted:
-            warnings.warn(f"{kernels[0].label} was not timed: {error}", stacklevel=2)
-        return {kernels[0].key: error}
-    return {kernel.key: run for kernel in kernels if run is not None}
+    def of(self, kernel: Kernel, dims: Dims) -> Benchmark | LadderError:
+        if (kernel.key, dims) not in self:
+            self.measure([kernel], dims)
+        return self[kernel.key, dims]
 
 
 @dataclass(frozen=True, repr=False)
@@ -121,7 +124,12 @@ def check_choices(kernel: Kernel, choices: Mapping[str, Any]) -> dict[str, list[
 
 
 def run_sweep(
-    kernel: Kernel, dims: Dims, choices: Mapping[str, Any], fixed: State, watch: Watch
+    kernel: Kernel,
+    dims: Dims,
+    choices: Mapping[str, Any],
+    fixed: State,
+    watch: Watch,
+    timings: Timings,
 ) -> Sweep:
     """Sweep `choices`, with `fixed` in place of the kernel's other values."""
     choices = check_choices(kernel, choices)
@@ -148,9 +156,9 @@ def run_sweep(
                 del kernels[values]
 
     rows, caption = {}, NO_RECORDING if kernels else ""
-    timed = time_tiles(list(kernels.values()), dims)
+    timings.measure(list(kernels.values()), dims)
     for values, each in kernels.items():
-        run = timed[each.key]
+        run = timings.of(each, dims)
         if isinstance(run, LadderError):
             problems[values] = str(run)
             caption = caption.replace(NO_RECORDING, "")
@@ -174,4 +182,6 @@ def sweep(kernel: Kernel | str, dims: Any = DEFAULT_DIMS, **choices: Iterable[An
         def watch(items: list[Any], doing: str) -> Iterable[Any]:
             return bars.enter_context(progress(items, doing))
 
-        return run_sweep(kernel, kernel.task.sizes(dims, DEFAULT_DIMS), choices, {}, watch)
+        return run_sweep(
+            kernel, kernel.task.sizes(dims, DEFAULT_DIMS), choices, {}, watch, Timings()
+        )

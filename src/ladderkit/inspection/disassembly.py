@@ -11,13 +11,11 @@ from html import escape
 from pathlib import Path
 from typing import NamedTuple
 
-from ..compiler import compile_program, target
+from ..compiler import compile_program, compile_simulated, target
 from ..device import H100, Device
 from ..display import Table, Tabular
-from ..errors import InputError, SetupError, public
+from ..errors import InputError, SetupError, require
 from ..kernel import Kernel
-from ..ladder.base import compiled_as, unmet_need
-from ..ladder.rungs import as_kernel
 from ..runtime import backend
 from .listing import Line, Listing
 
@@ -31,6 +29,7 @@ class Instruction(NamedTuple):
     loops_to: int | None = None  # For a branch backwards, the index of its target
 
     def matches(self, opcode: str) -> bool:
+        require("opcode", opcode, str, 'a name such as "LDS"')
         (name, *modifiers), (own_name, *own) = opcode.split("."), self.opcode.split(".")
         return name == own_name and set(modifiers) <= set(own)
 
@@ -51,7 +50,6 @@ class Sass(Tabular):
         # Turing spells the same shared loads LDS.U.
         return Counter(re.sub(r"^LDS\.U\b", "LDS", each.opcode) for each in self.instructions)
 
-    @public
     def count(self, opcode: str) -> int:
         """Instructions with this name and at least these modifiers: "LDS" includes LDS.128."""
         return sum(each.matches(opcode) for each in self.instructions)
@@ -75,7 +73,6 @@ class Sass(Tabular):
         body = [each._replace(loops_to=None) for each in self.instructions[start : end + 1]]
         return Sass(f"{self.title}, main loop", body)
 
-    @public
     def excerpt(self, opcode: str = "FFMA", length: int = 12, before: int = 0) -> Listing:
         """`length` instructions, from `before` ahead of the first `opcode`."""
         first = next((i for i, each in enumerate(self.instructions) if each.matches(opcode)), None)
@@ -119,18 +116,21 @@ def _disassemble(cubin: bytes) -> str:
     return done.stdout
 
 
-def sass(kernel: Kernel | str, device: Device | str | None = None) -> Sass:
-    """The machine code that a kernel becomes for a card. It needs no GPU.
+def ptx(kernel: Kernel, device: Device | str | None = None) -> str:
+    """See `lk.ptx`."""
+    if device is None:
+        kernel.require_own_code()
+        return compile_simulated(kernel.program).ptx
+    program = kernel.compiled_for(device := backend.card(device)).program
+    return compile_program(program, target(device).replace("sm_", "compute_")).ptx
 
-    By default that is the book's H100, or the card in LADDERKIT_CARD if it can run the kernel.
-    `sass("tiled").count("LDS.128")` counts an opcode, `.excerpt("LDS")` shows a few lines, and
-    `.main_loop()` narrows either to the loop that does the multiplying.
-    """
-    kernel = as_kernel(kernel)
+
+def sass(kernel: Kernel, device: Device | str | None = None) -> Sass:
+    """See `lk.sass`."""
     if device is None:
         named = backend.named_card()
-        device = H100 if named is None or unmet_need(kernel, named) else named
-    kernel = compiled_as(kernel, device := backend.card(device))
+        device = H100 if named is None or kernel.unmet_need(named) else named
+    kernel = kernel.compiled_for(device := backend.card(device))
     compiled = compile_program(kernel.program, arch := target(device))
     section = _disassemble(compiled.code).partition(f"\n.text.{compiled.symbol}:")[2]
     instructions: list[Instruction] = []

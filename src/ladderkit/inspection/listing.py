@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -10,12 +10,11 @@ from typing import NamedTuple
 from ..compiler.files import read_text
 from ..compiler.scan import Scan, Survey
 from ..display import note
-from ..errors import InputError, public
+from ..errors import InputError, require
 from ..kernel import Kernel
-from ..ladder.rungs import as_kernel
 from ..paths import KERNELS
 
-Source = Kernel | str | Path
+Source = Kernel | Path
 Names = str | Sequence[str] | None
 
 _TINTS = {"+": "rgba(0,158,115,0.18)", "-": "rgba(213,94,0,0.18)"}
@@ -66,12 +65,9 @@ class Listing:
 
 def _read(source: Source) -> tuple[str, str]:
     """A source's file name and text."""
-    if isinstance(source, str) and source.endswith((".cu", ".cuh", ".h")):
-        source = Path(source)
-    if not isinstance(source, Path):
-        kernel = as_kernel(source)
-        kernel.require_own_code()
-        return kernel.program.filename, kernel.source
+    if isinstance(source, Kernel):
+        source.require_own_code()
+        return source.program.filename, source.source
     for path in (source, KERNELS / source, KERNELS.parent / source):
         if path.is_file():
             return path.name, read_text(path)
@@ -113,6 +109,7 @@ def _select(text: str, names: Sequence[str], language: str = "cuda") -> list[Lin
 
 
 def _names(function: Names, *texts: str) -> list[str]:
+    require("function", function, str | Iterable | None, "a name or a list of names")
     names = [function] if isinstance(function, str) else list(function or ())
     known = dict.fromkeys(name for text in texts for name, _, _ in _definitions(text))
     for name in names:
@@ -121,25 +118,15 @@ def _names(function: Names, *texts: str) -> list[str]:
     return names
 
 
-@public
 def show(source: Source, function: Names = None) -> Listing:
-    """A kernel's source with its real line numbers: `show("bank_free", "load_tiles")`.
-
-    `source` is a Kernel, a rung's name, or a file (the course's own by name: "hopper.cuh").
-    `function` is a function or struct, or a list of them; "__global__" means the kernel itself.
-    """
+    """See `lk.show`."""
     filename, text = _read(source)
     language = "python" if filename.endswith(".py") else "cuda"
     return Listing(filename, _select(text, _names(function, text), language))
 
 
-@public
 def diff(a: Source, b: Source, function: Names = None, context: int = 2) -> Listing:
-    """What changes from `a` to `b`: `diff("register_tiled", "bank_free", ["Tiles", "patch_col"])`.
-
-    The arguments are as for `show`. Each change has `context` lines around it. Removed lines carry
-    their numbers in `a`, and the rest their numbers in `b`.
-    """
+    """See `lk.diff`."""
     (old_name, old_text), (new_name, new_text) = _read(a), _read(b)
     names = _names(function, old_text, new_text)
     old, new = _select(old_text, names), _select(new_text, names)

@@ -6,10 +6,8 @@ from ..compiler import Program, check_shared, compile_program, target
 from ..device import Device
 from ..dims import ceil_div
 from ..display import Table, Tabular
-from ..errors import LaunchError, public
+from ..errors import LaunchError, require
 from ..kernel import Kernel
-from ..ladder import rungs
-from ..ladder.base import compiled_as
 from ..runtime import backend
 
 _SUB_PARTITIONS = 4  # Each has a quarter of the registers, and a warp lives in one of them.
@@ -80,9 +78,10 @@ class Occupancy(Tabular):
             ("Limited by", self.limited_by),
         ]
 
-    @public
     def beside(self, *others: "Occupancy") -> Table:
         """Several in one table, such as one kernel on several cards. A repeat is left out."""
+        for other in others:
+            require("others", other, Occupancy, "what lk.occupancy gives")
         fits = list(dict.fromkeys((self, *others)))
         names = [name for name, _ in self.facts()]
         columns = [[each.label, *(value for _, value in each.facts())] for each in fits]
@@ -93,7 +92,7 @@ class Occupancy(Tabular):
     @property
     def _caveat(self) -> str:
         arch, own = target(self.device), self.device.arch
-        return f" This compiler has no {own}, so the registers are {arch}'s." * (arch != own)
+        return f" This compiler has no {own}, so the registers are {arch}'s." if arch != own else ""
 
     def _table(self) -> Table:
         allowed = ", ".join(f"{name} {fit}" for name, fit in self.limits.items())
@@ -101,15 +100,9 @@ class Occupancy(Tabular):
         return Table((self.label, ""), self.facts(), caption + self._caveat)
 
 
-def occupancy(kernel: Kernel | str, device: Device | str | None = None) -> Occupancy:
-    """How full a kernel (or a rung, by name) keeps an SM, and what limits that.
-
-    It needs only the compiler. By default `device` is yours, `lk.card()`. The result shows as a
-    table, and has `.blocks`, `.warps`, `.fraction`, `.limited_by`, `.registers`, `.spill_bytes`
-    and `.shared`. `auto` has no code of its own, so ask about `auto.choose(dims)`.
-    """
-    device = backend.card(device)
-    kernel = compiled_as(rungs.as_kernel(kernel), device)
+def occupancy(kernel: Kernel, device: Device | str | None = None) -> Occupancy:
+    """See `lk.occupancy`."""
+    kernel = kernel.compiled_for(device := backend.card(device))
     return occupancy_of(kernel, kernel.program, device)
 
 

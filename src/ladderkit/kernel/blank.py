@@ -1,7 +1,7 @@
 """`Blank`: what an empty or failed `%%kernel` cell gives, so that the cells below it say why."""
 
 from ..errors import CompileError
-from .binding import Binding
+from ..problems.binding import Binding
 from .kernel import Kernel
 
 WHAT_TO_DO = (

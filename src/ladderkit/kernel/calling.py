@@ -1,88 +1,102 @@
-"""One call of a plain product: bring the matrices into shape, launch, and say what ran."""
+"""One call of a plain product: bring the matrices into shape, and run its plan."""
 
 import functools
-from collections.abc import Hashable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..dims import Dims
-from ..runtime.arrays import ALIGNMENT, copy_into, dense, is_dense, overlap, transpose
-from ..runtime.backend import Backend, Launcher
+from ..compiler.source import support
+from ..dims import Dims, ceil_div
+from ..elements import FLOAT, Array
+from ..plan import Buffer, Plan, Run
+from ..runtime.arrays import ALIGNMENT, copy_into, is_dense, overlap
+from ..runtime.backend import Backend
 from ..runtime.gpu import Gpu
-from ..runtime.prepared import Prepared, Script
-from .plan import Outcome, Run
+from ..runtime.prepared import Prepared
+
+if TYPE_CHECKING:
+    from ..device import Device
+    from .kernel import Kernel
 
 MOST_PREPARED = 512  # Each is a few KiB of Python objects, and no GPU memory.
-_ALL_BY_ROWS = (True, True, True)
-_FLOAT = np.dtype(np.float32)
+ALL_BY_ROWS = (True, True, True)
 
 
-class Multiplier(Hashable, Protocol):
-    """The part of a `Kernel` that a call needs."""
-
-    block: tuple[int, int]
-    tile: tuple[int, int]
-    shared: int
-
-    def _input_dtype(self, A: Any, B: Any) -> Any: ...
-    def _launch_all(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> Outcome: ...
-
-
-def call(kernel: Multiplier, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> Run:
+def call(kernel: "Kernel", backend: Backend, A: Array, B: Array, C: Array, dims: Dims) -> Run:
     """C = A · B, for non-empty matrices of any strides and real type."""
-    dtype = kernel._input_dtype(A, B)
-    by_rows = _orders(A, B, C, dtype) if isinstance(backend, Gpu) else None
-    out = C
-    if not by_rows:
-        A, B, by_rows = dense(backend, A, dtype), dense(backend, B, dtype), _ALL_BY_ROWS
-        if not is_dense(backend, C, _FLOAT) or overlap(A, C) or overlap(B, C):
-            out = backend.xp.zeros(C.shape, _FLOAT)
+    dtype, out = kernel.input_dtype(A, B), C
+    if isinstance(backend, Gpu) and _are_ready(A, B, C, dtype):
+        by_rows = ALL_BY_ROWS
+    else:
+        A, B = _dense(backend, A, dtype), _dense(backend, B, dtype)
+        if not is_dense(backend, C, FLOAT) or overlap(A, C) or overlap(B, C):
+            out = backend.xp.zeros(C.shape, FLOAT)
+        by_rows = A.flags.c_contiguous, B.flags.c_contiguous, out.flags.c_contiguous
     if isinstance(backend, Gpu):
         # A reader may assign to a kernel's launch shape, so that is part of the key.
         setting = (backend.xp.cuda.runtime.getDevice(), kernel.block, kernel.tile, kernel.shared)
-        prepared, outcome = prepare(kernel, backend, dims, A.dtype, by_rows, setting)
-        read = prepared.run(A.data.ptr, B.data.ptr, out.data.ptr)
-        run = Run(lambda: outcome.given(read()))
+        prepared = prepare(kernel, backend, dims, dtype, by_rows, setting)
+        run = prepared.run(A.data.ptr, B.data.ptr, out.data.ptr)
     else:
-        outcome = kernel._launch_all(backend, A, B, out, dims)
-        run = Run(lambda: outcome.given(outcome.flags))
+        plan = plan_call(kernel, backend.device, dims, dtype, by_rows)
+        run = backend.run(plan, {"A": A, "B": B, "C": out}, {})
     if out is not C:
         copy_into(C, out)
     return run
 
 
-def _orders(A: Any, B: Any, C: Any, dtype: np.dtype[Any]) -> tuple[bool, ...] | None:
-    """Whether each CuPy matrix lies by rows, if a prepared launch can take them as they are."""
+def _are_ready(A: Array, B: Array, C: Array, dtype: np.dtype) -> bool:
+    """The usual case, in as little Python as can tell it: apart, aligned and row-major."""
     a, b, c = A.data.ptr, B.data.ptr, C.data.ptr
-    if not (A.dtype is B.dtype is dtype and C.dtype is _FLOAT) or (a | b | c) % ALIGNMENT:
-        return None
+    if not (A.dtype is B.dtype is dtype and C.dtype is FLOAT) or (a | b | c) % ALIGNMENT:
+        return False
     if -A.nbytes < a - c < C.nbytes or -B.nbytes < b - c < C.nbytes:
-        return None
-    by_rows = A.flags.c_contiguous, B.flags.c_contiguous, C.flags.c_contiguous
-    if by_rows == _ALL_BY_ROWS:
-        return by_rows
-    are_dense = all(each.flags.c_contiguous or each.flags.f_contiguous for each in (A, B, C))
-    return by_rows if are_dense and dtype is _FLOAT else None
+        return False
+    return bool(A.flags.c_contiguous and B.flags.c_contiguous and C.flags.c_contiguous)
+
+
+def _dense(backend: Backend, matrix: Array, dtype: np.dtype) -> Array:
+    if is_dense(backend, matrix, dtype):
+        return matrix
+    converted = backend.xp.empty(matrix.shape, dtype)
+    copy_into(converted, matrix)
+    return converted
 
 
 @functools.lru_cache(maxsize=MOST_PREPARED)
 def prepare(
-    kernel: Multiplier,
+    kernel: "Kernel",
     gpu: Gpu,
     dims: Dims,
-    dtype: np.dtype[Any],
+    dtype: np.dtype,
     by_rows: tuple[bool, ...],
-    setting: tuple[Any, ...],
-) -> tuple[Prepared, Outcome]:
-    (M, K, N), script = dims, Script(gpu.device)
-    forms = zip([(M, K), (K, N), (M, N)], [dtype, dtype, _FLOAT], by_rows, strict=True)
-    A, B, C = (script.empty(shape[:: 1 if rows else -1], each) for shape, each, rows in forms)
-    # What lies by columns goes through a row-major copy.
-    a = A if by_rows[0] else transpose(script, A, script.empty((M, K), dtype))
-    b = B if by_rows[1] else transpose(script, B, script.empty((K, N), dtype))
-    c = C if by_rows[2] else script.zeros((M, N), _FLOAT)
-    outcome = kernel._launch_all(script, a, b, c, dims)
-    if c is not C:
-        transpose(script, c, C)
-    return Prepared(gpu, script, len(by_rows), outcome.flags), outcome
+    setting: tuple[object, ...],
+) -> Prepared:
+    plan = plan_call(kernel, gpu.device, dims, dtype, by_rows)
+    return Prepared(gpu, plan, dict.fromkeys("ABC"), {})
+
+
+def plan_call(
+    kernel: "Kernel", device: "Device", dims: Dims, dtype: np.dtype, by_rows: tuple[bool, ...]
+) -> Plan:
+    """A matrix that lies by columns goes through a row-major copy."""
+    (M, K, N), plan = dims, Plan(kernel, device)
+    A, B, C = Buffer("A", (M, K), dtype), Buffer("B", (K, N), dtype), Buffer("C", (M, N), FLOAT)
+    if not by_rows[0]:
+        A = _transpose(plan, Buffer("A", (K, M)), plan.empty((M, K), dtype))
+    if not by_rows[1]:
+        B = _transpose(plan, Buffer("B", (N, K)), plan.empty((K, N), dtype))
+    if not by_rows[2]:
+        C = plan.zeros((M, N), FLOAT)
+    kernel.add_launches(plan, A, B, C)
+    if not by_rows[2]:
+        _transpose(plan, C, Buffer("C", (N, M)))
+    return plan
+
+
+def _transpose(plan: Plan, source: Buffer, target: Buffer) -> Buffer:
+    """For dense floats. CuPy's own copy would read one sector for each float."""
+    rows, cols = source.shape
+    grid = (ceil_div(rows, 64) * ceil_div(cols, 64),)
+    plan.launch(support("transpose.cu", "transpose"), grid, (32, 8), (source, target, rows, cols))
+    return target

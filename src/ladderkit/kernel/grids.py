@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dims import ceil_div
 from ..errors import InputError
-from .task import call_by_name
+from ..problems.custom import call_by_name
 
 MAX_FORMULA = 200
 _OPERATORS: dict[type, Callable[[int, int], int]] = {

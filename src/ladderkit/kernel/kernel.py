@@ -3,45 +3,35 @@
 import contextlib
 import copy
 import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..compiler import Resources, compile_program, compile_simulated, target
 from ..compiler.headers import Headers
 from ..compiler.source import Source
 from ..device import Device
-from ..dims import Dims, by_name, ceil_div, check_dims, check_product
-from ..errors import CompileError, CompileLimit, InputError, SetupError, public
+from ..dims import Dims, Shape, by_name, check_dims, check_product
+from ..elements import BFLOAT16, Array, precision_of
+from ..errors import CompileError, CompileLimit, InputError, SetupError
+from ..plan import Arrays, Buffer, Maps, Plan, Run
+from ..problems import Task
+from ..problems.binding import Binding, Overrides, Parameter
+from ..problems.problem import Problem
 from ..runtime import backend as backends
 from ..runtime.arrays import as_matrix, check_writable, copy_into
-from ..runtime.backend import Backend, Launcher
+from ..runtime.backend import Backend
 from ..runtime.tensors import stream_for
 from ..tensor_map import TensorMap
-from .binding import MATRICES, SIZES, Binding, Parameter
-from .calling import call
-from .elements import decode, precision_of
+from . import options
+from .calling import ALL_BY_ROWS, call, plan_call
 from .grids import grid_from, parse_formula
-from .mapped import as_pointers, as_tensor_maps, described, multiples_for
-from .options import (
-    as_dict,
-    as_multiples,
-    as_precision,
-    as_task,
-    input_type,
-    launch_shape,
-)
-from .plan import Outcome, Plan, Run
-from .problem import Problem
-from .product import Product
-from .task import Task
+from .options import Pair, Params
 
-Pair = int | tuple[int, ...] | list[int]
 AnyKernel = TypeVar("AnyKernel", bound="Kernel")
 
 # A grid is at most 65,535 blocks high. A multiple of 16 keeps each slab's pointers aligned.
@@ -91,10 +81,10 @@ class Kernel:
         shared: int | Callable[..., int] = 0,
         *,
         name: str | None = None,
-        params: Mapping[str, Any] | None = None,
-        dtype: Any = None,
+        params: Params | None = None,
+        dtype: DTypeLike | None = None,
         label: str | None = None,
-        bind: Mapping[str, Any] | None = None,
+        bind: Overrides | None = None,
         rows_on: str = "y",
         multiples: int | Dims | None = None,
         task: Task | None = None,
@@ -106,9 +96,10 @@ class Kernel:
         card: str | Device | None = None,
         tensor_maps: Mapping[str, TensorMap] | None = None,
     ) -> None:
-        self.tensor_maps = as_tensor_maps(tensor_maps)
-        self.task, self.zeroed = as_task(task, layout), bool(zeroed)
-        self.own_grid, self.asked_precision = grid, as_precision(precision)
+        self.tensor_maps = options.as_tensor_maps(tensor_maps)
+        self.task, self.zeroed = options.as_task(task, layout), bool(zeroed)
+        self.own_task = task
+        self.own_grid, self.asked_precision = grid, options.as_precision(precision)
         self.card = None if card is None else backends.card(card)
         if isinstance(grid, str):
             parse_formula(grid)
@@ -116,41 +107,39 @@ class Kernel:
             raise InputError(f'rows_on must be "x" or "y", not {rows_on!r}.')
         self.rows_on = rows_on
         if multiples is not None:
-            self.multiples = as_multiples(multiples)
+            self.multiples = options.as_multiples(multiples)
         for option, text in (("name", name), ("label", label)):
             if not isinstance(text, str | None):
                 raise InputError(f"{option} must be a string, not {text!r}.")
-        self._told = as_dict("bind", bind, '{"p": "N"}')
-        self._asked_dtype = None if dtype is None else input_type(dtype, None)
+        self._overrides = options.as_dict("bind", bind, '{"p": "N"}')
+        self._asked_dtype = None if dtype is None else options.input_type(dtype, None)
         self._shape = (block, tile, shared)
         self._files = Source(source, include, name)
         self._entry = name
         self.source = self._files.text
         self._defaults = self._files.defaults
-        self._configure(name, as_dict("params", params, '{"TILE": 4}'))
+        self._configure(options.as_dict("params", params, '{"TILE": 4}'))
         self.name = label or self.program.entry
         _ = self.dtype  # Parameters that cannot be bound are an error here, not at the first call.
-        if self.tensor_maps and isinstance(self.task, Product):
+        if self.tensor_maps:
             with contextlib.suppress(CompileError, SetupError):
-                self.multiples = multiples_for(
-                    self.tensor_maps, self.types, self.layout, self.multiples
-                )
+                self.multiples = self.task.multiples_for_tma(self)
 
-    def _configure(self, entry: str | None, params: dict[str, Any]) -> None:
+    def _configure(self, params: Params) -> None:
         self.params = {**self._defaults, **params}
-        self.program = self._files.program(entry, self.params)
+        self.program = self._files.program(self._entry, self.params)
         for derived in ("binding", "dtype", "types", "is_plain"):
             vars(self).pop(derived, None)
-        self.block, self.tile, self.shared = launch_shape(self._shape, self.params)
+        self.block, self.tile, self.shared = options.launch_shape(self._shape, self.params)
 
-    def with_params(self: AnyKernel, **params: Any) -> AnyKernel:
+    def with_params(self: AnyKernel, **params: object) -> AnyKernel:
         """The same kernel with other values for its `#define` lines."""
         unknown = sorted(params.keys() - self.params.keys())
         if unknown:
             known = ", ".join(self.params) or "none"
             raise InputError(f"{self.name} has no parameter {unknown[0]}. It has: {known}.")
         other = copy.copy(self)
-        other._configure(self._entry, {**self.params, **params})
+        other._configure({**self.params, **params})
         if self.name == self.program.entry:  # A template's name holds its arguments.
             other.name = other.program.entry
         return other
@@ -168,11 +157,11 @@ class Kernel:
         except CompileError as error:
             raise self._files.explain(error, self._entry) from None
         names = self._files.kernel(self._entry).parameter_names
-        types = as_pointers(self.tensor_maps, names, compiled.parameter_types)
-        return self.task.bind(names, types, self._told)
+        types = options.maps_as_pointers(self.tensor_maps, names, compiled.parameter_types)
+        return self.task.bind(names, types, self._overrides)
 
     @cached_property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype:
         """The type of A and B."""
         try:
             taken = self.binding.input_dtype
@@ -180,12 +169,7 @@ class Kernel:
             raise
         except (CompileError, SetupError):  # It can still be shown. Whoever runs it is told.
             taken = None
-        return input_type(self._asked_dtype, taken)
-
-    @property
-    def takes(self) -> np.dtype[Any]:
-        """The type that a call converts A and B to."""
-        return self.dtype
+        return options.input_type(self._asked_dtype, taken)
 
     @property
     def label(self) -> str:
@@ -196,17 +180,27 @@ class Kernel:
     @property
     def key(self) -> str:
         """Identifies the code and launch shape in recordings."""
-        key = f"{self.program.digest} {self.block} {self.tile} {self.shared} {self.takes}"
-        unusual = self._told or self.rows_on == "x"
-        key = f"{key} {self.rows_on} {sorted(self._told.items())}" if unusual else key
-        options = (self.layout, self.zeroed, self.asked_precision)
-        if options != ("rrr", False, None) or self.own_grid is not None:
-            key += f" {options} {self.grid(self.task.cases[0])}"
+        dtype = "uint16" if self.dtype == BFLOAT16 else self.dtype  # As saved benchmarks spell it
+        key = f"{self.program.digest} {self.block} {self.tile} {self.shared} {dtype}"
+        unusual = self._overrides or self.rows_on == "x"
+        key = f"{key} {self.rows_on} {sorted(self._overrides.items())}" if unusual else key
+        chosen = (self.layout, self.zeroed, self.asked_precision)
+        if chosen != ("rrr", False, None) or self.own_grid is not None:
+            key += f" {chosen} {self.grid(self.task.cases[0])}"
         return f"{key} {sorted(self.tensor_maps.items())}" if self.tensor_maps else key
+
+    def identity(self, shapes: list[Shape]) -> tuple[object, ...]:
+        """Equal for two kernels only if their trials at these shapes would go alike.
+
+        `key` alone would pass over comments and layout, and so over a fault's line.
+        """
+        launch = (self.key, self.binding, self.multiples, tuple(map(self.grid, shapes)))
+        code = (type(self), self.name, self.program, self.source, tuple(self.params.items()))
+        return code, launch, self.task.identity(self.types, shapes)
 
     @property
     def layout(self) -> str:
-        return self.task.layout if isinstance(self.task, Product) else "rrr"
+        return self.task.layout
 
     @property
     def notes(self) -> list[str]:
@@ -221,31 +215,23 @@ class Kernel:
 
     @cached_property
     def types(self) -> dict[str, Parameter]:
-        """The parameters by role, with A and B as a call takes them."""
-        pairs = zip(self.binding.roles, self.binding.parameters, strict=True)
-        types = {role: each for role, each in pairs if isinstance(role, str)}
-        if isinstance(self.task, Product):
-            types |= {role: replace(types[role], dtype=self.takes) for role in "AB"}
-        return types
+        """The parameters by role."""
+        return self.binding.by_role
 
     @cached_property
     def is_plain(self) -> bool:
         """Whether it is launched as the rungs are: dense rows, a grid of tiles, and a float C."""
-        return (
-            isinstance(self.task, Product)
-            and (self.layout, self.own_grid, self.zeroed) == ("rrr", None, False)
-            and not self.tensor_maps
-            and self.types.keys() <= {*MATRICES, *SIZES}
-            and self.dtype.kind == "f"
-            and self.types["C"].dtype == np.float32
-        )
+        has_options = self.own_grid is not None or self.zeroed or self.tensor_maps
+        return not has_options and self.task.is_plain(self.types)
 
-    def but(self: AnyKernel, **attributes: Any) -> AnyKernel:
+    def replace(self: AnyKernel, **attributes: object) -> AnyKernel:
         """A copy with other attributes, such as `task` or `zeroed`."""
         other = copy.copy(self)
-        is_rebound = type(attributes.get("task", self.task)) is not type(self.task)
-        for derived in ("types", "is_plain", *("binding", "dtype") * is_rebound):
-            vars(other).pop(derived, None)
+        derived = ["types", "is_plain"]
+        if type(attributes.get("task", self.task)) is not type(self.task):
+            derived += ["binding", "dtype"]
+        for name in derived:
+            vars(other).pop(name, None)
         vars(other).update(attributes)
         return other
 
@@ -278,17 +264,16 @@ class Kernel:
         """Whether a call also converts its inputs, and guards against values that do not suit."""
         return False
 
-    @public
-    def grid(self, dims: Dims) -> tuple[int, ...]:
+    @property
+    def emulates_fp32(self) -> bool:
+        """Whether a call may reach FP32's accuracy on Tensor Cores."""
+        return False
+
+    def grid(self, dims: Shape) -> tuple[int, ...]:
+        sizes = self.task.sizes(dims)
         if self.own_grid is not None:
-            return grid_from(self.own_grid, self.params | by_name(self.task.sizes(dims)))
-        if not self.task.multiplies:
-            first = self.task.names[0]
-            raise InputError(
-                f"A tile gives a grid only where the sizes are M, K and N. Give {self.name} one, "
-                f"such as grid=lambda {first}: {first} (in a cell, --grid {first})."
-            )
-        down, across = ceil_div(dims[0], self.tile[0]), ceil_div(dims[2], self.tile[1])
+            return grid_from(self.own_grid, self.params | by_name(sizes))
+        down, across = self.task.tiles(self, sizes)
         return (across, down) if self.rows_on == "y" else (down, across)
 
     def for_card(self: AnyKernel, device: Device | str | None = None) -> AnyKernel:
@@ -298,25 +283,16 @@ class Kernel:
     def require_own_code(self) -> None:
         """Refuse a question about code, if the shape decides whose code runs."""
 
-    def resolve(self, dims: Dims, device: Device | str | None = None) -> "Plan[Kernel]":
-        """What a call of shape (M, K, N) would run, on `device` or else here."""
-        device = backends.current().device if device is None else backends.card(device)
-        return self.for_card(device)._plan(self.task.sizes(dims), device)
+    def unmet_need(self, device: Device) -> str | None:
+        """Why another kernel's code would run on that GPU, if it would."""
+        return None
 
-    def _plan(self, dims: Dims, device: Device) -> "Plan[Kernel]":
-        self.check_shape(dims)
-        return Plan(self, self.program, self.grid(dims))
-
-    def check_shape(self, dims: Dims) -> None:
-        """Refuse a shape that the kernel is known not to take."""
-        if not self.task.multiplies:
-            return
-        if self.square and len(set(dims)) > 1:
-            raise InputError(f"{self.name} takes one size, so M, K, N must be equal; got {dims}.")
-        if any(map(operator.mod, dims, self.multiples)):
-            raise InputError(
-                f"{self.name} needs M, K, N to be multiples of {self.multiples}; got {dims}."
-            )
+    def compiled_for(self, device: Device) -> "Kernel":
+        """The kernel whose code that GPU would be given, with no fallback."""
+        self.require_own_code()
+        if reason := self.unmet_need(device):
+            raise InputError(f"{reason}. Name a card that can run it, such as lk.H100.")
+        return self.for_card(device)
 
     def resources(self, device: Device | str | None = None) -> Resources:
         """Registers, spills and static shared memory, on `device` or else on `lk.card()`."""
@@ -324,87 +300,97 @@ class Kernel:
         device = backends.card(device)
         return compile_program(self.for_card(device).program, target(device)).resources
 
-    def __call__(self, A: Any, B: Any, C: Any, M: int, K: int, N: int, stream: Any = None) -> Run:
+    def check_shape(self, sizes: Shape) -> None:
+        """Refuse a shape that the kernel is known not to take."""
+        if self.square and len(set(sizes)) > 1:
+            raise InputError(f"{self.name} takes one size, so M, K, N must be equal; got {sizes}.")
+        if not self.task.are_multiples(sizes, self.multiples):
+            raise InputError(
+                f"{self.name} needs M, K, N to be multiples of {self.multiples}; got {sizes}."
+            )
+
+    def resolve(self, dims: object, device: Device | str | None = None) -> Plan:
+        """What a call of shape (M, K, N), or of its task's sizes, would run on `device` or here."""
+        device = backends.current().device if device is None else backends.card(device)
+        sizes = self.task.sizes(dims)
+        if self.is_plain:
+            return plan_call(self, device, sizes, self.dtype, ALL_BY_ROWS)
+        self.check_shape(sizes)
+        plan, args = Plan(self, device), self.binding.arguments({})
+        for position, (parameter, arg) in enumerate(
+            zip(self.binding.parameters, args, strict=True)
+        ):
+            if parameter.name in self.tensor_maps and isinstance(arg, Buffer):
+                args[position] = Maps(self.tensor_maps[parameter.name], [arg])
+        if self.zeroed:
+            plan.cleared = [Buffer(name) for name in self.task.output_names(self.types)]
+        plan.launch(self.program, self.grid(sizes), self.block, args, self.shared)
+        return plan
+
+    def launch_tiles(self, plan: Plan, A: Buffer, B: Buffer, C: Buffer, *extra: Buffer) -> None:
+        """Add the main launch: a block for each tile, in slabs where one grid cannot cover M."""
+        (M, K), N = A.shape, B.shape[1]
+        self.check_shape((M, K, N))
+        slab = MAX_GRID_ROWS * self.tile[0]
+        for top in range(0, M, slab):
+            a, c = A[top : top + slab], C[top : top + slab]
+            known = {"A": a, "B": B, "C": c} | {"M": len(a), "K": K, "N": N, "size": N}
+            args, grid = [*self.binding.arguments(known), *extra], self.grid((len(a), K, N))
+            plan.launch(self.program, grid, self.block, args, self.shared, main=not top)
+
+    def add_launches(self, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> None:
+        """All that a plain product takes. A rung may take more than one launch."""
+        self.launch_tiles(plan, A, B, C)
+
+    def input_dtype(self, A: Array, B: Array) -> np.dtype:
+        """The type that a call converts these matrices to."""
+        return self.dtype
+
+    def __call__(
+        self, A: Array, B: Array, C: Array, M: int, K: int, N: int, stream: object = None
+    ) -> Run:
         """Write `A · B` into C. Each is a matrix or a flat buffer, of `lk.xp` or of PyTorch."""
         return self.run_on(backends.current(), A, B, C, (M, K, N), stream)
 
     def run_on(
-        self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims, stream: Any = None
+        self, backend: Backend, A: Array, B: Array, C: Array, dims: Dims, stream: object = None
     ) -> Run:
         """As a call, on the given backend."""
         M, K, N = dims = check_dims(dims)
         with backend.on(stream_for(stream, A, B, C)):
             A = as_matrix(backend, "A", A, M, K)
             B = as_matrix(backend, "B", B, K, N)
-            return self._run(backend, A, B, as_matrix(backend, "C", C, M, N), dims)
+            return self.multiply(backend, A, B, as_matrix(backend, "C", C, M, N), dims)
 
-    def _run(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> Run:
+    def multiply(self, backend: Backend, A: Array, B: Array, C: Array, dims: Dims) -> Run:
         """Multiply the backend's own matrices, whose shapes are right, on the current stream."""
-        if not isinstance(self.task, Product):
-            raise InputError(
-                f"A call multiplies, and {self.name} has a task of its own. To run it on your own "
-                "arrays, use lk.RawKernel."
-            )
         if C.dtype.kind != "f" and self.precision != "integer":
             raise InputError(f"C must be a floating-point array, not {C.dtype}.")
         check_writable(C)
         if 0 in dims:
             C[...] = 0
-            return Run(lambda: (self.name, None))
+            return Run(Plan(self, backend.device))
         if backend.name == "sim":
             check_product(dims)
-        if not self.is_plain:
-            return self._convert_and_start(backend, self.task.of(self.types, A, B), C)
-        return call(self, backend, A, B, C, dims)
-
-    def _convert_and_start(self, backend: Backend, problem: Problem, C: Any) -> Run:
-        if problem.numbers["beta"]:  # D = A · B + C, where a call wants the product alone.
-            addend = problem.inputs["C"]
-            problem.inputs["C"] = replace(addend, start=np.zeros_like(addend.start))
-        values = problem.values(backend.xp)
-        run = self.start(backend, problem, values)
-        ((name, result),) = problem.outputs.items()
-        copy_into(C, decode(result.within(values[name]), result.dtype))
+        if self.is_plain:
+            return call(self, backend, A, B, C, dims)
+        problem = self.task.problem_of(self, A, B)
+        arrays = problem.arrays(backend.xp)
+        run = self.start(backend, problem, arrays)
+        copy_into(C, *problem.results(arrays).values())
         return run
 
-    def pose(self, sizes: tuple[Any, ...], style: str = "random") -> Problem:
+    def make_problem(self, sizes: Shape, style: str = "random") -> Problem:
         """Its task at these sizes."""
-        return self.task.pose(self.types, sizes, style)
+        return self.task.problem(self.types, sizes, style)
 
-    def start(self, backend: Backend, problem: Problem, values: Mapping[str, Any]) -> Run:
-        """Launch on a problem's values, which are already in the kernel's own types and layout."""
-        sizes: Any = problem.sizes
-        if self.is_plain:
-            return self.run_on(backend, values["A"], values["B"], values["C"], sizes)
-        self.check_shape(sizes)
-        for name, each in problem.outputs.items() if self.zeroed else ():
-            each.within(values[name])[...] = 0
-        if min(grid := self.grid(sizes)) > 0:
-            args = described(self.tensor_maps, backend, self.binding, values)
-            backend.launch(self.program, grid, self.block, args, self.shared)
-        return Run(lambda: (self.name, None))
-
-    def _input_dtype(self, A: Any, B: Any) -> Any:
-        return self.takes
-
-    def _launch_all(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> Outcome:
-        return self.for_card(backend.device)._multiply(backend, A, B, C, dims)
-
-    def _multiply(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> Outcome:
-        """Multiply dense, aligned, non-empty matrices. Rungs of several launches override this."""
-        self._launch(backend, A, B, C, dims)
-        return Outcome(self.name)
-
-    def _launch(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims, *extra: Any) -> None:
-        """Launch the program, in slabs of rows where one grid cannot cover M."""
-        M, K, N = dims
-        self.check_shape(dims)
-        slab = MAX_GRID_ROWS * self.tile[0]
-        for top in range(0, M, slab):
-            rows = min(slab, M - top)
-            a, c = (A, C) if rows == M else (A[top : top + rows], C[top : top + rows])
-            args = (*self.binding.arguments(a, B, c, (rows, K, N)), *extra)
-            backend.launch(self.program, self.grid((rows, K, N)), self.block, args, self.shared)
+    def start(self, backend: Backend, problem: Problem, arrays: Arrays) -> Run:
+        """Run on a problem's arrays, which are already in the kernel's own types and layout."""
+        for role, parameter in self.types.items():
+            if parameter.name in self.tensor_maps:
+                self.tensor_maps[parameter.name].check(arrays[role])
+        plan, sizes = self.resolve(problem.sizes, backend.device), problem.sizes
+        return backend.run(plan, arrays, problem.numbers, self.task.is_whole_tiles(self, sizes))
 
     def __repr__(self) -> str:
         return f"<Kernel {self.label}: block {self.block}, tile {self.tile}>"

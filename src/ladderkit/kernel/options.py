@@ -3,17 +3,21 @@
 import inspect
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..compiler.signature import ParameterType
 from ..device import MAX_BLOCK_THREADS
 from ..dims import Dims, check_dims
+from ..elements import FORMATS, UNITS
 from ..errors import InputError, LaunchError
-from .elements import UNITS
-from .product import Product
-from .task import Task
+from ..problems import BaseTask, Product, Task
+from ..tensor_map import TensorMap
+
+Pair = int | tuple[int, ...] | list[int]
+Params = Mapping[str, Any]  # The values of #define lines and template parameters
 
 MAX_TILE_SIDE, MAX_TILE_AREA = 4096, 512 * 512
 
@@ -27,7 +31,7 @@ def as_dict(name: str, value: Any, example: str) -> dict[str, Any]:
     raise InputError(f"{name} must be a dict, such as {example}, not {value!r}.")
 
 
-def input_type(asked: Any, taken: np.dtype[Any] | None) -> np.dtype[Any]:
+def input_type(asked: Any, taken: np.dtype | None) -> np.dtype:
     """The type of A and B, from what the reader asked for and what the kernel's pointers take."""
     if asked is None:
         return np.dtype(np.float32) if taken is None else taken
@@ -51,7 +55,7 @@ def as_multiples(value: Any) -> Dims:
         ) from None
 
 
-def evaluate(part: Any, params: dict[str, Any]) -> Any:
+def evaluate(part: Any, params: Params) -> Any:
     """A launch-shape value, which may be a function of the parameters."""
     if not callable(part):
         return part
@@ -77,7 +81,7 @@ def as_pair(name: str, value: Any, widen: Callable[[int], tuple[int, int]]) -> t
 
 
 def launch_shape(
-    parts: tuple[Any, ...], params: dict[str, Any]
+    parts: tuple[Any, ...], params: Params
 ) -> tuple[tuple[int, int], tuple[int, int], int]:
     """The block, the tile and the dynamic shared bytes at these parameters."""
     block, tile, shared = (evaluate(part, params) for part in parts)
@@ -98,16 +102,41 @@ def launch_shape(
     return block, tile, int(shared)
 
 
-def as_precision(value: Any) -> str | None:
+def as_precision(value: str | None) -> str | None:
     if value is not None and value not in list(UNITS):
         raise InputError(f"precision must be one of {', '.join(UNITS)}, not {value!r}.")
     return value and str(value)
 
 
-def as_task(task: Any, layout: str) -> Task:
+def as_task(task: object, layout: str) -> BaseTask:
     product = Product(layout)
     if task is not None and not isinstance(task, Task):
         raise InputError(f"task must be an lk.Task, not {type(task).__name__}.")
     if task and product.layout != "rrr":
         raise InputError("layout is for the plain product. A task's own functions set its layout.")
     return task or product
+
+
+def as_tensor_maps(value: object) -> dict[str, TensorMap]:
+    maps = as_dict("tensor_maps", value, '{"A": lk.TensorMap(64, 64)}')
+    for name, form in maps.items():
+        if not isinstance(form, TensorMap):
+            raise InputError(f"tensor_maps[{name!r}] must be an lk.TensorMap, not {form!r}.")
+    return maps
+
+
+def maps_as_pointers(
+    maps: Mapping[str, TensorMap], names: Sequence[str], types: Sequence[ParameterType]
+) -> list[ParameterType]:
+    """The parameters' types, with each tensor map as a pointer to what it describes."""
+    found, result = dict(zip(names, types, strict=False)), list(types)
+    for name, form in maps.items():
+        if name not in found:
+            raise InputError(f"The kernel has no parameter `{name}`. It has: {', '.join(names)}.")
+        if found[name].is_pointer or found[name].dtype is not None:
+            raise InputError(
+                f"`{name}` cannot be a tensor map. Declare it `const __grid_constant__ TensorMap "
+                f"{name}`."
+            )
+        result[names.index(name)] = ParameterType(FORMATS[form.dtype].dtype, True, True)
+    return result

@@ -13,18 +13,14 @@ import copy
 import functools
 import math
 from dataclasses import replace
-from typing import Any
 
 from ..compiler import Program
 from ..device import Device
 from ..dims import Dims, ceil_div
-from ..errors import InputError
-from ..kernel import Kernel, Plan, Run
-from ..kernel.plan import Outcome
-from ..runtime.backend import Backend, Launcher
-from .base import Rung, support
-from .fp32 import SelfSlicing, WarpTiled
-from .table import FP32_RUNG, RUNGS
+from ..plan import Buffer, Plan
+from .launches import sliced_program, slices_to_fill
+from .rung import RungKernel
+from .table import HOPPER_SPLIT, MATVEC, RUNGS, SPLIT, TF32_SPLIT, WARP_TILED
 
 FEW = 8  # Rows or columns: the most whose sums one thread of `matvec` keeps.
 TINY_FMAS = 2**25  # Under this, a second launch costs more than reading a matrix four times.
@@ -51,18 +47,16 @@ MOST_SLICES = 64
 
 
 @functools.cache
-def _kernel(name: str, **params: int) -> Rung:
+def _kernel(name: str, **params: int) -> RungKernel:
     return RUNGS[name].default.with_params(**params)
 
 
-def _tiled(name: str) -> WarpTiled:
-    kernel = _kernel(FP32_RUNG, **TILES[name])
-    assert isinstance(kernel, WarpTiled)
-    return kernel
+def _tiled(name: str) -> RungKernel:
+    return _kernel("warp_tiled", **TILES[name])
 
 
 @functools.lru_cache(maxsize=1024)
-def choose(dims: Dims, device: Device) -> Rung:
+def choose(dims: Dims, device: Device) -> RungKernel:
     """The kernel for this shape on this card. The same arguments always give the same answer."""
     M, K, N = dims
     fmas, side = M * K * N, min(M, N)
@@ -72,14 +66,14 @@ def choose(dims: Dims, device: Device) -> Rung:
     one_wave = _in_one_wave(dims, device)
     if _has_fast_tensor_cores(device):
         if fmas >= SPLIT_MIN_FMAS and side >= SPLIT_MIN_SIDE and K >= SPLIT_MIN_DEPTH:
-            return RUNGS["hopper_split" if device.is_hopper else "split"].default.for_card(device)
+            return (HOPPER_SPLIT if device.is_hopper else SPLIT).default.for_card(device)
         waits_for_memory = M <= 16 or K < 32
         if not (waits_for_memory or (one_wave and fmas < 2 * SMALL_FMAS)):
             return _filled(_tf32_split(M, N, fmas), dims, device)
     return one_wave or _filling(dims, device)
 
 
-def _matvec(dims: Dims, device: Device) -> Rung:
+def _matvec(dims: Dims, device: Device) -> RungKernel:
     M, _, N = dims
     few = min(FEW, 1 << (min(M, N) - 1).bit_length())
     if N < M:
@@ -92,7 +86,7 @@ def _matvec(dims: Dims, device: Device) -> Rung:
     return _filled(_kernel("matvec", BM=few, BN=16, THREADS=256, AHEAD=ahead), dims, device)
 
 
-def _tf32_split(M: int, N: int, fmas: int) -> Rung:
+def _tf32_split(M: int, N: int, fmas: int) -> RungKernel:
     if fmas < SMALL_FMAS:
         return _kernel("tf32_split", BM=32, BN=32, WM=16, STAGES=4)
     if N <= 32:
@@ -101,12 +95,11 @@ def _tf32_split(M: int, N: int, fmas: int) -> Rung:
     return _kernel("tf32_split", BM=rows, BN=64, WM=rows)
 
 
-def _filled(kernel: Rung, dims: Dims, device: Device) -> Rung:
-    assert isinstance(kernel, SelfSlicing)
-    return kernel.split_k(kernel.slices_for(dims, device))
+def _filled(kernel: RungKernel, dims: Dims, device: Device) -> RungKernel:
+    return kernel.split_k(slices_to_fill(kernel, dims, device))
 
 
-def _in_one_wave(dims: Dims, device: Device) -> WarpTiled | None:
+def _in_one_wave(dims: Dims, device: Device) -> RungKernel | None:
     """If K is short, the largest tile that covers C with a block for nearly every SM."""
     for kernel in map(_tiled, TILES):
         fills = FULL_WAVE * device.sms <= _blocks(kernel, dims) <= device.sms
@@ -115,7 +108,7 @@ def _in_one_wave(dims: Dims, device: Device) -> WarpTiled | None:
     return None
 
 
-def _filling(dims: Dims, device: Device) -> WarpTiled:
+def _filling(dims: Dims, device: Device) -> RungKernel:
     M, _, N = dims
     for kernel in (_tiled("largest"), _sliced(_tiled("middle"), dims, device)):
         if _fits(kernel, dims) and _blocks(kernel, dims) >= 2 * device.sms:
@@ -135,61 +128,29 @@ def _has_fast_tensor_cores(device: Device) -> bool:
     return device.capability in ((8, 0), (9, 0)) or device.capability[0] == 10
 
 
-def _fits(kernel: Rung, dims: Dims) -> bool:
+def _fits(kernel: RungKernel, dims: Dims) -> bool:
     return kernel.tile[0] <= dims[0] and kernel.tile[1] <= dims[2]
 
 
-def _blocks(kernel: Rung, dims: Dims) -> int:
+def _blocks(kernel: RungKernel, dims: Dims) -> int:
     return math.prod(kernel.grid(dims))
 
 
-def _sliced(kernel: WarpTiled, dims: Dims, device: Device) -> WarpTiled:
+def _sliced(kernel: RungKernel, dims: Dims, device: Device) -> RungKernel:
     wanted = BLOCKS_PER_SM * device.sms // _blocks(kernel, dims)
     return kernel.split_k(max(1, min(wanted, dims[1] // SHORTEST_SLICE, MOST_SLICES)))
 
 
-def _copied(*matrices: Any) -> int:
-    return sum(each.size for each in matrices if not each.flags.c_contiguous)
+def _launches(auto: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> None:
+    (M, K), N = A.shape, B.shape[1]
+    copy.copy(choose((M, K, N), plan.device)).add_launches(plan, A, B, C)
 
 
-class Auto(Rung):
-    """Not a step of the ladder: it hands each product to the rung that `choose` names."""
-
-    _call_it = "auto"
-
-    def choose(self, dims: Dims, device: Device | str | None = None) -> Kernel:
-        """The kernel that would run, on `device` or else here."""
-        return self.resolve(dims, device).kernel
-
-    def require_own_code(self) -> None:
-        raise InputError(
-            "auto has no code of its own: it chooses a kernel for each shape. Ask about "
-            'lk.rung("auto").choose((M, K, N)).'
-        )
-
-    def _plan(self, dims: Dims, device: Device) -> Plan[Kernel]:
-        return copy.copy(choose(dims, device))._plan(dims, device)
-
-    def with_params(self, **params: Any) -> "Auto":
-        if params:
-            raise InputError(f"auto chooses its own parameters: it takes no {', '.join(params)}.")
-        return self
-
-    def helpers(self) -> list[Program]:
-        others = [RUNGS[name].default for name in ("split", "hopper_split", "tf32_split", "matvec")]
-        sliced = support("split_k.cu", "sgemm_split_k")
-        return [sliced, *(kernel.program for kernel in others), *others[0].helpers()]
-
-    def _run(self, backend: Backend, A: Any, B: Any, C: Any, dims: Dims) -> Run:
-        """What is not row-major must be copied. Where Cᵀ = Bᵀ · Aᵀ copies less, compute that."""
-        if not (A.flags.c_contiguous and B.flags.c_contiguous):
-            turned = B.T, A.T, C.T
-            if _copied(*turned) < _copied(A, B, C):
-                return super()._run(backend, *turned, dims[::-1])
-        return super()._run(backend, A, B, C, dims)
-
-    def _multiply(self, backend: Launcher, A: Any, B: Any, C: Any, dims: Dims) -> Outcome:
-        return choose(dims, backend.device)._multiply(backend, A, B, C, dims)
+def _helpers(auto: RungKernel) -> list[Program]:
+    others = [rung.default.program for rung in (SPLIT, HOPPER_SPLIT, TF32_SPLIT, MATVEC)]
+    return [sliced_program(auto), *others, *SPLIT.helpers(SPLIT.default)]
 
 
-AUTO = replace(RUNGS[FP32_RUNG], kind=Auto, stops={})
+AUTO = replace(
+    WARP_TILED, launches=_launches, helpers=_helpers, slices=None, chooses=True, slider_values={}
+)

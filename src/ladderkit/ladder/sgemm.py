@@ -1,36 +1,35 @@
 """`sgemm`: a product in one call, for those who want C rather than a lesson."""
 
 import functools
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from ..dims import Dims, check_dims
+from ..elements import FLOAT, Array
 from ..errors import InputError
 from ..kernel import Kernel
 from ..runtime import backend as backends
 from ..runtime import tensors
 from ..runtime.arrays import check_writable, copy_into, real_array
-from .rungs import as_kernel, row_named
-
-_FLOAT = np.dtype(np.float32)
+from .names import as_kernel, rung_named
 
 
 def sgemm(
-    a: Any, b: Any, rung: str | Kernel = "auto", stream: Any = None, *, out: Any = None
-) -> Any:
+    a: Array, b: Array, rung: str | Kernel = "auto", stream: object = None, *, out: Array = None
+) -> Array:
     """`a · b` in float32: a CuPy array if either is on the GPU, and else a NumPy one.
 
-    Any strides and any real type will do, and so will PyTorch's tensors, which are multiplied on
+    Array strides and any real type will do, and so will PyTorch's tensors, which are multiplied on
     its current stream. Given `out`, an array or tensor, it writes that and returns it. To learn
     what ran, call a `Kernel` and read its `Run`.
     """
-    kernel = row_named(rung).default if isinstance(rung, str) else as_kernel(rung)
+    kernel = rung_named(rung).default if isinstance(rung, str) else as_kernel(rung)
     backend = backends.current()
     xp = backend.xp
     with backend.on(tensors.stream_for(stream, a, b, out)):
         on_host = False
-        if type(a) is type(b) is xp.ndarray and a.dtype is b.dtype is _FLOAT:
+        if type(a) is type(b) is xp.ndarray and a.dtype is b.dtype is FLOAT:
             dims = _dims_of(a.shape, b.shape)
         else:
             a, b = real_array("a", a), real_array("b", b)
@@ -40,8 +39,8 @@ def sgemm(
                 raise InputError("The simulator is in use. It takes NumPy arrays, not GPU ones.")
             a, b = xp.asarray(a), xp.asarray(b)
         target = None if out is None else _target(xp, out, dims[::2])
-        c = target if isinstance(target, xp.ndarray) else xp.ndarray(dims[::2], _FLOAT)
-        kernel._run(backend, a, b, c, dims)
+        c = target if isinstance(target, xp.ndarray) else xp.ndarray(dims[::2], FLOAT)
+        kernel.multiply(backend, a, b, c, dims)
         if target is None:
             return backend.to_host(c) if on_host else c
         if target is not c:
@@ -58,7 +57,7 @@ def _dims_of(a: tuple[int, ...], b: tuple[int, ...]) -> Dims:
     return check_dims((*a, b[1]))
 
 
-def _target(xp: Any, out: Any, shape: tuple[int, int]) -> Any:
+def _target(xp: ModuleType, out: Array, shape: tuple[int, int]) -> Array:
     """The array that `out` is, or lies over."""
     array = tensors.view("out", out, written=True) if tensors.is_tensor(out) else out
     if not isinstance(array, np.ndarray | xp.ndarray) or np.ma.isMaskedArray(array):

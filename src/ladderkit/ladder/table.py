@@ -2,125 +2,212 @@
 
 from collections.abc import Callable
 
+from ..compiler import Program
 from ..device import SIMULATED
-from . import lanes
-from .base import Needs, Row, Rung
-from .fp32 import Matvec, WarpTiled
-from .tensor_cores import Hopper, HopperSplit, Split, Tf32Split, Wmma
+from ..elements import HALF
+from . import guards, lanes, launches
+from .rung import Needs, Rung, RungKernel
+
+WARP, WARPGROUP = 32, 128
 
 _SQUARE = (4, 8, 12, 16, 20, 24, 28, 32, 64)
 _BLOCK = (32, 64, 128, 256)
 _FP32 = {"BM": _BLOCK, "BN": _BLOCK, "BK": (8, 16, 32), "TM": (4, 8, 16), "TN": (4, 8, 16)}
-_TENSOR = {
-    "BM": _BLOCK[1:], "BN": _BLOCK[1:], "BK": (16, 32, 64),
-    "WM": (16, 32, 64), "WN": (16, 32, 64), "STAGES": (2, 3, 4),
-}  # fmt: skip
-_OUTBOX = 8 * 2 * 2048  # Two parcels for each of hopper's consumer warps
-# (BM, BN, BK, TM, TN). A patch grows with its block, or there would be too many threads.
-_GROWING_PATCHES = (
-    (32, 32, 32, 1, 1), (32, 32, 16, 2, 2), (64, 64, 16, 2, 2), (64, 64, 16, 4, 4),
-    (128, 128, 16, 4, 4), (64, 64, 16, 8, 8), (128, 128, 16, 8, 8), (128, 256, 16, 8, 16),
-    (128, 128, 16, 16, 16), (256, 256, 16, 4, 4),
-)  # fmt: skip
+_TENSOR = {"BM": _BLOCK[1:], "BN": _BLOCK[1:], "BK": (16, 32, 64)}
+_TENSOR |= {"WM": (16, 32, 64), "WN": (16, 32, 64), "STAGES": (2, 3, 4)}
+_STAGING_BYTES = 8 * 2 * 2048  # Two of the epilogue's buffers for each of hopper's consumer warps
+# (BM, BN, BK, TM, TN). A thread tile grows with its block, or there would be too many threads.
+_GROWING_TILES = (
+    (32, 32, 32, 1, 1),
+    (32, 32, 16, 2, 2),
+    (64, 64, 16, 2, 2),
+    (64, 64, 16, 4, 4),
+    (128, 128, 16, 4, 4),
+    (64, 64, 16, 8, 8),
+    (128, 128, 16, 8, 8),
+    (128, 256, 16, 8, 16),
+    (128, 128, 16, 16, 16),
+    (256, 256, 16, 4, 4),
+)
 
 
 def _block_tile(BM: int, BN: int) -> tuple[int, int]:
     return BM, BN
 
 
-def _thread_per_patch(BM: int, BN: int, TM: int, TN: int) -> int:
+def _thread_per_tile(BM: int, BN: int, TM: int, TN: int) -> int:
     return max(1, (BM // TM) * (BN // TN))
 
 
 def _warp_per_tile(BM: int, BN: int, WM: int, WN: int) -> int:
-    return 32 * max(1, (BM // WM) * (BN // WN))
-
-
-def _float_stages(BM: int, BN: int, BK: int, STAGES: int) -> int:
-    return STAGES * 4 * BK * (BM + 4 + BN)
+    return WARP * max(1, (BM // WM) * (BN // WN))
 
 
 def _half_stages(planes: int) -> Callable[..., int]:
     return lambda BM, BN, BK, STAGES: STAGES * planes * 2 * (BM * (BK + 8) + BK * (BN + 8))
 
 
-def _unpadded_stages(BM: int, BN: int, BK: int, STAGES: int) -> int:
-    return STAGES * 2 * BK * (BM + BN)
-
-
-def _hopper_or(row: Row) -> Needs:
-    return Needs("a Hopper GPU", lambda device: device.is_hopper or device == SIMULATED, row)
-
-
-def _ring(boxes: int, stages: int) -> int:
+def _hopper_stages(boxes: int, stages: int) -> int:
     return stages * (boxes * 64 * 64 * 2 + 16)  # Each stage has two 8-byte barriers.
 
 
-_NAIVE = Row(
-    "01_naive.cu", Rung, lambda BLOCK_SIZE: (BLOCK_SIZE,) * 2, lambda BLOCK_SIZE: BLOCK_SIZE,
-    stops={"BLOCK_SIZE": _SQUARE}, lanes=lanes.one_each,
-)  # fmt: skip
-_TILED = Row(
-    "02_tiled.cu", Rung, lambda TILE_SIZE: (TILE_SIZE,) * 2, lambda TILE_SIZE: TILE_SIZE,
-    stops={"TILE_SIZE": _SQUARE}, lanes=lanes.one_each,
-)  # fmt: skip
-_REGISTER_TILED = Row(
-    "03_register_tiled.cu", Rung, _thread_per_patch, _block_tile,
-    stops={**_FP32, "TM": (1, 2, 4, 8, 16), "TN": (1, 2, 4, 8, 16)}, lanes=lanes.solid_patches,
-    tour=[dict(zip(_FP32, values, strict=True)) for values in _GROWING_PATCHES],
-)  # fmt: skip
-_BANK_FREE = Row(
-    "04_bank_free.cu", Rung, _thread_per_patch, _block_tile,
-    stops=_FP32, lanes=lanes.strips_of_four,
-)  # fmt: skip
-_DOUBLE_BUFFER = Row(
-    "05_double_buffer.cu", Rung, _thread_per_patch, _block_tile,
-    stops={**_FP32, "STAGES": (1, 2, 3, 4)}, lanes=lanes.strips_of_four, leaner={64: {"BK": 8}},
-)  # fmt: skip
-_WARP_TILED = Row(
-    "06_warp_tiled.cu", WarpTiled, _thread_per_patch, _block_tile, _float_stages,
-    stops={**_FP32, "STAGES": (2, 3, 4)}, lanes=lanes.warp_tiles,
-)  # fmt: skip
-_WMMA = Row(
-    "07_wmma.cu", Wmma, _warp_per_tile, _block_tile, _half_stages(1),
-    stand_in=_WARP_TILED, stops=_TENSOR, leaner={100: {"STAGES": 2}, 64: {"BK": 16, "STAGES": 2}},
-)  # fmt: skip
-_SPLIT = Row(
-    "08_split.cu", Split, _warp_per_tile, _block_tile, _half_stages(2),
-    # More warps in one block: a shallower tile would round the total more often.
-    stand_in=_WARP_TILED, stops=_TENSOR, leaner={100: {"BM": 128}, 64: {"WM": 32}},
-)  # fmt: skip
-_MMA = Row(
-    "09_mma.cu", Wmma, _warp_per_tile, _block_tile, _unpadded_stages,
-    stand_in=_WARP_TILED, needs=Needs("sm_75", lambda device: device.capability >= (7, 5), _WMMA),
-    stops={**_TENSOR, "BK": (32, 64, 128), "BAND": (1, 2, 4, 8, 16)},
-    leaner={100: {"BN": 128, "BK": 32}, 64: {"BN": 128, "BK": 32, "STAGES": 2}},
-)  # fmt: skip
-_HOPPER = Row(
-    "10_hopper.cu", Hopper, 384, lambda BN: (128, BN),
-    lambda BN, STAGES: _ring(2 + BN // 64, STAGES) + _OUTBOX,
-    stand_in=_WARP_TILED, needs=_hopper_or(_WMMA),
-    stops={"BN": (128, 256), "STAGES": (2, 3, 4), "CLUSTER": (1, 2)},
-)  # fmt: skip
-_HOPPER_SPLIT = Row(
-    "11_hopper_split.cu", HopperSplit, 384, 128, lambda STAGES: _ring(8, STAGES),
-    stand_in=_WARP_TILED, needs=_hopper_or(_SPLIT), stops={"STAGES": (2, 3), "CLUSTER": (1, 2)},
-)  # fmt: skip
-_TF32_SPLIT = Row(
-    "12_tf32_split.cu", Tf32Split, lambda BM, BN, WM: _warp_per_tile(BM, BN, WM, 32), _block_tile,
-    lambda BM, BN, STAGES: STAGES * 4 * 32 * (BM + BN),
-    stand_in=_WARP_TILED, needs=Needs("sm_80", lambda device: device.has_tf32, _WARP_TILED),
-    stops={"BM": _BLOCK[:3], "BN": _BLOCK[:3], "WM": (16, 32, 64), "STAGES": (2, 3, 4)},
-)  # fmt: skip
-_MATVEC = Row(
-    "13_matvec.cu", Matvec, lambda THREADS: THREADS, _block_tile,
-    stops={"BM": (1, 2, 4, 8), "BN": (1, 4, 16, 32, 64), "THREADS": (128, 256, 512)},
-)  # fmt: skip
-_STEPS = (
-    _NAIVE, _TILED, _REGISTER_TILED, _BANK_FREE, _DOUBLE_BUFFER, _WARP_TILED, _WMMA, _SPLIT,
-    _MMA, _HOPPER, _HOPPER_SPLIT,
-)  # fmt: skip
+def _hopper_or(otherwise: Rung) -> Needs:
+    return Needs("a Hopper GPU", lambda device: device.is_hopper or device == SIMULATED, otherwise)
 
-LADDER = tuple(row.name for row in _STEPS)
-RUNGS = {row.name: row for row in (*_STEPS, _TF32_SPLIT, _MATVEC)}  # The last two serve `auto`.
-FP32_RUNG = _WARP_TILED.name
+
+def _slicing_helpers(kernel: RungKernel) -> list[Program]:
+    if kernel.slices == 1:
+        return []
+    return [launches.sliced_program(kernel), launches.summing_program()]
+
+
+def _fp16_helpers(kernel: RungKernel) -> list[Program]:
+    return [*guards.half_programs(), launches.gated_program()] if kernel.converts else []
+
+
+def _split_helpers(kernel: RungKernel) -> list[Program]:
+    return [*guards.split_programs(), launches.summing_program(), launches.gated_program()]
+
+
+NAIVE = Rung(
+    file="01_naive.cu",
+    block=lambda BLOCK_SIZE: (BLOCK_SIZE, BLOCK_SIZE),
+    tile=lambda BLOCK_SIZE: BLOCK_SIZE,
+    slider_values={"BLOCK_SIZE": _SQUARE},
+    lanes=lanes.one_each,
+)
+TILED = Rung(
+    file="02_tiled.cu",
+    block=lambda TILE_SIZE: (TILE_SIZE, TILE_SIZE),
+    tile=lambda TILE_SIZE: TILE_SIZE,
+    slider_values={"TILE_SIZE": _SQUARE},
+    lanes=lanes.one_each,
+)
+REGISTER_TILED = Rung(
+    file="03_register_tiled.cu",
+    block=_thread_per_tile,
+    tile=_block_tile,
+    slider_values={**_FP32, "TM": (1, 2, 4, 8, 16), "TN": (1, 2, 4, 8, 16)},
+    tour=[dict(zip(_FP32, values, strict=True)) for values in _GROWING_TILES],
+    lanes=lanes.solid_tiles,
+)
+BANK_FREE = Rung(
+    file="04_bank_free.cu",
+    block=_thread_per_tile,
+    tile=_block_tile,
+    slider_values=_FP32,
+    lanes=lanes.strips_of_four,
+)
+DOUBLE_BUFFER = Rung(
+    file="05_double_buffer.cu",
+    block=_thread_per_tile,
+    tile=_block_tile,
+    low_memory_params={64: {"BK": 8}},
+    slider_values={**_FP32, "STAGES": (1, 2, 3, 4)},
+    lanes=lanes.strips_of_four,
+)
+WARP_TILED = Rung(
+    file="06_warp_tiled.cu",
+    block=_thread_per_tile,
+    tile=_block_tile,
+    shared=lambda BM, BN, BK, STAGES: STAGES * 4 * BK * (BM + 4 + BN),
+    launches=launches.warp_tiled,
+    helpers=_slicing_helpers,
+    slices=1,
+    slider_values={**_FP32, "STAGES": (2, 3, 4)},
+    lanes=lanes.warp_tiles,
+)
+WMMA = Rung(
+    file="07_wmma.cu",
+    block=_warp_per_tile,
+    tile=_block_tile,
+    shared=_half_stages(1),
+    launches=launches.fp16,
+    helpers=_fp16_helpers,
+    fallback=WARP_TILED,
+    multiples=(16, 16, 16),
+    reads=HALF,
+    low_memory_params={100: {"STAGES": 2}, 64: {"BK": 16, "STAGES": 2}},
+    slider_values=_TENSOR,
+)
+SPLIT = Rung(
+    file="08_split.cu",
+    block=_warp_per_tile,
+    tile=_block_tile,
+    shared=_half_stages(2),
+    launches=launches.split,
+    helpers=_split_helpers,
+    fallback=WARP_TILED,
+    # More warps in one block: a shallower tile would round the total more often.
+    low_memory_params={100: {"BM": 128}, 64: {"WM": 32}},
+    slider_values=_TENSOR,
+)
+MMA = Rung(
+    file="09_mma.cu",
+    block=_warp_per_tile,
+    tile=_block_tile,
+    shared=lambda BM, BN, BK, STAGES: STAGES * 2 * BK * (BM + BN),
+    launches=launches.fp16,
+    helpers=_fp16_helpers,
+    fallback=WARP_TILED,
+    needs=Needs("sm_75", lambda device: device.capability >= (7, 5), WMMA),
+    multiples=(16, 16, 16),
+    reads=HALF,
+    low_memory_params={100: {"BN": 128, "BK": 32}, 64: {"BN": 128, "BK": 32, "STAGES": 2}},
+    slider_values={**_TENSOR, "BK": (32, 64, 128), "BAND": (1, 2, 4, 8, 16)},
+)
+HOPPER = Rung(
+    file="10_hopper.cu",
+    block=3 * WARPGROUP,  # One producer, two consumers
+    tile=lambda BN: (128, BN),
+    shared=lambda BN, STAGES: _hopper_stages(2 + BN // 64, STAGES) + _STAGING_BYTES,
+    launches=launches.hopper,
+    helpers=_fp16_helpers,
+    fallback=WARP_TILED,
+    needs=_hopper_or(WMMA),
+    multiples=(1, 8, 8),
+    reads=HALF,
+    slider_values={"BN": (128, 256), "STAGES": (2, 3, 4), "CLUSTER": (1, 2)},
+)
+HOPPER_SPLIT = Rung(
+    file="11_hopper_split.cu",
+    block=3 * WARPGROUP,
+    tile=128,
+    shared=lambda STAGES: _hopper_stages(8, STAGES),
+    launches=launches.hopper_split,
+    helpers=_split_helpers,
+    fallback=WARP_TILED,
+    needs=_hopper_or(SPLIT),
+    slider_values={"STAGES": (2, 3), "CLUSTER": (1, 2)},
+)
+TF32_SPLIT = Rung(
+    file="12_tf32_split.cu",
+    block=lambda BM, BN, WM: _warp_per_tile(BM, BN, WM, 32),
+    tile=_block_tile,
+    shared=lambda BM, BN, STAGES: STAGES * 4 * 32 * (BM + BN),
+    launches=launches.tf32_split,
+    helpers=lambda kernel: [launches.summing_program()],
+    fallback=WARP_TILED,
+    needs=Needs("sm_80", lambda device: device.has_tf32, WARP_TILED),
+    slices=0,
+    # A short K is done before a second launch could add up its slices.
+    most_slices=lambda K, tiles: K // 96 if K >= 512 else 1,
+    slider_values={"BM": _BLOCK[:3], "BN": _BLOCK[:3], "WM": (16, 32, 64), "STAGES": (2, 3, 4)},
+)
+MATVEC = Rung(
+    file="13_matvec.cu",
+    block=lambda THREADS: THREADS,
+    tile=_block_tile,
+    launches=launches.matvec,
+    helpers=lambda kernel: [launches.summing_program()],
+    slices=0,
+    # Each block already shares out K among its threads, so it needs far more of it.
+    most_slices=lambda K, tiles: K // 512 if max(tiles, 48) < K // 64 else 1,
+    slider_values={"BM": (1, 2, 4, 8), "BN": (1, 4, 16, 32, 64), "THREADS": (128, 256, 512)},
+)
+_FP32_STEPS = (NAIVE, TILED, REGISTER_TILED, BANK_FREE, DOUBLE_BUFFER, WARP_TILED)
+_STEPS = (*_FP32_STEPS, WMMA, SPLIT, MMA, HOPPER, HOPPER_SPLIT)
+
+FP32_LADDER = tuple(rung.name for rung in _FP32_STEPS)
+LADDER = tuple(rung.name for rung in _STEPS)
+RUNGS = {rung.name: rung for rung in (*_STEPS, TF32_SPLIT, MATVEC)}  # The last two serve `auto`.

@@ -4,15 +4,11 @@ A Picture shows itself as a cell's last value, or through `display`, and carries
 Wherever a function takes a kernel, the name of a rung will do.
 """
 
-from ..display import import_whole
-
-import_whole("matplotlib.style", "matplotlib.figure", "matplotlib.backends.backend_svg")
-
-from .canvas import Picture
-from .charts import heat_map, lines, ratios, roofline
-from .memory import box_pieces, lanes_to_banks, lanes_to_sectors, wrong_elements
+from ..drawing.canvas import Picture
+from ..drawing.charts import heat_map, lines, ratios, roofline
+from ..drawing.memory import box_pieces, lanes_to_banks, lanes_to_sectors, wrong_elements
+from ..drawing.speeds import bars, ladder
 from .schematics import fragments, mma_lanes, outer_product, pipeline, split_bits
-from .speeds import bars, ladder
 from .tiles import tiling, warp_layout, waves
 
 __all__ = [

@@ -7,10 +7,7 @@ import numpy as np
 
 from ptxsim import fragment_layout
 
-from ..errors import InputError, public
-from ..kernel import Kernel
-from ..ladder.rungs import as_kernel
-from .canvas import (
+from ..drawing.canvas import (
     BLACK,
     BLUE,
     FAINT,
@@ -32,6 +29,9 @@ from .canvas import (
     count,
     styled,
 )
+from ..errors import InputError
+from ..kernel import Kernel
+from ..ladder.names import as_kernel
 
 _STEPS = 6
 
@@ -62,7 +62,6 @@ def _product(canvas: Canvas, rows: int, cols: int, formula: str) -> None:
     canvas.legend([("from A", BLUE), ("from B", ORANGE), (formula.format(i=i, j=j), GREEN)])
 
 
-@public
 @styled()
 def outer_product(TM: int, TN: int) -> Picture:
     """One thread's work for one k: TM values of A meet TN values of B in a TM × TN patch."""
@@ -75,7 +74,6 @@ def outer_product(TM: int, TN: int) -> Picture:
     )
 
 
-@public
 @styled()
 def fragments(kernel: Kernel | str = "wmma") -> Picture:
     """The 16 × 16 fragments of one warp's WM × WN tile, for "wmma", "split" or "mma"."""
@@ -95,7 +93,6 @@ def fragments(kernel: Kernel | str = "wmma") -> Picture:
     )
 
 
-@public
 @styled()
 def mma_lanes(lane: int = 5, k: int = 8) -> Picture:
     """Which lane holds each element of A, B and C in an `mma` of 16 × 8 that is `k` (8 or 16) deep.
@@ -147,7 +144,6 @@ def timeline(stages: int, load: float) -> list[tuple[float, float]]:
     return starts
 
 
-@public
 @styled()
 def pipeline(
     stages: int | Sequence[int] = (1, 2), load: float = 0.8, producer: bool = False
@@ -205,7 +201,6 @@ def pipeline(
     )
 
 
-@public
 @styled()
 def split_bits(x: float = math.pi) -> Picture:
     """The 24 significant bits of a float32, above the 11 of its `hi` half and the 11 of its `lo`.

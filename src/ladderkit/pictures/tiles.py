@@ -8,14 +8,7 @@ import numpy as np
 
 from ..device import Device
 from ..dims import Dims, ceil_div, check_dims
-from ..errors import InputError, LaunchError, public
-from ..inspection.occupancy import occupancy_of
-from ..kernel import Kernel
-from ..ladder.auto import Auto
-from ..ladder.base import row_of
-from ..ladder.rungs import as_kernel
-from ..runtime import backend
-from .canvas import (
+from ..drawing.canvas import (
     BLACK,
     BLUE,
     FAINT,
@@ -36,6 +29,12 @@ from .canvas import (
     count,
     styled,
 )
+from ..errors import InputError, LaunchError
+from ..inspection.occupancy import occupancy_of
+from ..kernel import Kernel
+from ..ladder.names import as_kernel
+from ..ladder.rung import rung_of
+from ..runtime import backend
 
 _SIDE = 178  # The most room that a matrix gets.
 
@@ -45,8 +44,8 @@ def owners(kernel: Kernel) -> np.ndarray | None:
 
     None for Tensor Core rungs, where the hardware decides, and for a reader's own kernel.
     """
-    row = row_of(kernel)
-    return row.lanes(*np.indices(kernel.tile), kernel.params) if row and row.lanes else None
+    rung = rung_of(kernel)
+    return rung.lanes(*np.indices(kernel.tile), kernel.params) if rung and rung.lanes else None
 
 
 def depth_of(kernel: Kernel) -> int | None:
@@ -97,7 +96,7 @@ def _zoom(canvas: Canvas, kernel: Kernel, y: float) -> list[tuple[str, str]]:
         _, _, h, w = next(_pieces(threads // 32))
         if h > 2 and kernel.threads % 32 == 0 and not rows % h + cols % w:
             canvas.grid(*area, w * scale, h * scale, BLACK)
-    elif row_of(kernel) and {"WM", "WN"} <= kernel.params.keys():
+    elif rung_of(kernel) and {"WM", "WN"} <= kernel.params.keys():
         h, w = kernel.params["WM"], kernel.params["WN"]
         canvas.box(LEFT, y, w * scale, h * scale, PALE_GREEN)
         canvas.grid(*area, 16 * scale, 16 * scale, WHITE, alpha=0.6)
@@ -108,7 +107,6 @@ def _zoom(canvas: Canvas, kernel: Kernel, y: float) -> list[tuple[str, str]]:
     return legend
 
 
-@public
 @styled()
 def tiling(kernel: Kernel | str, dims: Dims | None = None, window: int | None = None) -> Picture:
     """One block's tile of C, the strips of A and B that it reads, and one step's tiles of those.
@@ -118,8 +116,8 @@ def tiling(kernel: Kernel | str, dims: Dims | None = None, window: int | None = 
     `window` elements a side (by default, five tiles).
     """
     kernel = as_kernel(kernel)
-    if dims is not None and isinstance(kernel, Auto):
-        kernel = kernel.choose(dims, backend.card())
+    if dims is not None and (rung := rung_of(kernel)) and rung.chooses:
+        kernel = kernel.resolve(dims, backend.card()).kernel
     kernel.require_own_code()
     rows, cols = kernel.tile
     M, K, N = check_dims(dims or (4 * max(rows, cols),) * 3, smallest=1)
@@ -176,7 +174,6 @@ def tiling(kernel: Kernel | str, dims: Dims | None = None, window: int | None = 
     return canvas.picture(f"A is left of C and B above it. Shown: {shown}", story)
 
 
-@public
 @styled()
 def warp_layout(kernel: Kernel | str, lane: int = 0) -> Picture:
     """Which lane of a block's first warp computes which elements of C, with `lane` marked.
@@ -219,7 +216,6 @@ def warp_layout(kernel: Kernel | str, lane: int = 0) -> Picture:
     )
 
 
-@public
 @styled()
 def waves(kernel: Kernel | str, dims: Dims, device: Device | str | None = None) -> Picture:
     """A launch's blocks dealt out to the SMs, wave by wave, with the slots that stay empty.

@@ -1,23 +1,19 @@
 """Turn the arrays that people pass into the dense, aligned ones that kernels assume."""
 
 import functools
-from typing import Any
 
 import numpy as np
 
-from ..compiler import Program
-from ..compiler.source import load_program
-from ..dims import ceil_div
+from ..elements import FLOAT, Array
 from ..errors import InputError
-from ..paths import KERNELS
 from . import backend as backends
 from . import tensors
-from .backend import Backend, Launcher
+from .backend import Backend
 
 ALIGNMENT = 32  # The strictest that any rung needs: WMMA's.
 
 
-def _refuse_masked(name: str, array: Any) -> None:
+def _refuse_masked(name: str, array: Array) -> None:
     if isinstance(array, np.ndarray) and hasattr(array, "mask"):
         raise InputError(
             f"{name} is a masked array, and a kernel would use the values under its mask. Pass "
@@ -25,7 +21,7 @@ def _refuse_masked(name: str, array: Any) -> None:
         )
 
 
-def real_array(name: str, value: Any) -> Any:
+def real_array(name: str, value: Array) -> Array:
     """A NumPy or CuPy array of real numbers, from anything that can be one."""
     _refuse_masked(name, value)
     if tensors.is_tensor(value):
@@ -42,7 +38,7 @@ def real_array(name: str, value: Any) -> Any:
     return value
 
 
-def as_matrix(backend: Backend, name: str, array: Any, rows: int, cols: int) -> Any:
+def as_matrix(backend: Backend, name: str, array: Array, rows: int, cols: int) -> Array:
     """A rows × cols view of `array`, which is a matrix or a flat buffer."""
     if type(array) is backend.xp.ndarray:
         if array.shape == (rows, cols) and array.dtype.kind == "f":
@@ -74,48 +70,20 @@ def as_matrix(backend: Backend, name: str, array: Any, rows: int, cols: int) -> 
     raise InputError(f"{name} has shape {array.shape}, but M, K, N say ({rows}, {cols}).")
 
 
-def check_writable(matrix: Any) -> None:
+def check_writable(matrix: Array) -> None:
     if isinstance(matrix, np.ndarray) and not matrix.flags.writeable:
         raise InputError("The array for the result is read-only.")
     if 0 in matrix.strides and matrix.size and matrix.shape[matrix.strides.index(0)] > 1:
         raise InputError("The array for the result is broadcast: its elements share their memory.")
 
 
-def is_dense(backend: Backend, matrix: Any, dtype: Any) -> bool:
-    """Whether a kernel can take the matrix's pointer as it is."""
-    return bool(
-        matrix.dtype == dtype
-        and matrix.flags.c_contiguous
-        and backend.address(matrix) % ALIGNMENT == 0
-    )
+def is_dense(backend: Backend, matrix: Array, dtype: np.dtype) -> bool:
+    """Whether a plan can take the matrix's pointer as it is. Only floats may lie by columns."""
+    is_whole = matrix.flags.c_contiguous or (matrix.flags.f_contiguous and dtype == FLOAT)
+    return bool(matrix.dtype == dtype and is_whole and backend.address(matrix) % ALIGNMENT == 0)
 
 
-def dense(backend: Backend, matrix: Any, dtype: Any) -> Any:
-    """The matrix itself if a kernel can take it, else a converted copy."""
-    if is_dense(backend, matrix, dtype):
-        return matrix
-    converted = backend.xp.empty(matrix.shape, dtype)
-    if matrix.dtype == np.float32 and is_dense(backend, matrix.T, dtype):
-        transpose(backend, matrix.T, converted)
-    else:
-        copy_into(converted, matrix)
-    return converted
-
-
-@functools.cache
-def _transposing_program() -> Program:
-    return load_program(KERNELS / "support" / "transpose.cu", "transpose", {})
-
-
-def transpose(backend: Launcher, source: Any, target: Any) -> Any:
-    """For dense floats. CuPy's own copy would read one sector for each float."""
-    rows, cols = source.shape
-    grid, args = (ceil_div(rows, 64) * ceil_div(cols, 64),), (np.int32(rows), np.int32(cols))
-    backend.launch(_transposing_program(), grid, (32, 8), (source, target, *args))
-    return target
-
-
-def copy_into(target: Any, source: Any) -> None:
+def copy_into(target: Array, source: Array) -> None:
     """`target[...] = source`, rounding as IEEE 754 says on either backend."""
     if isinstance(target, np.ndarray):
         with np.errstate(over="ignore"):  # Too large for the type becomes infinity.
@@ -127,7 +95,7 @@ def copy_into(target: Any, source: Any) -> None:
 
 
 @functools.cache
-def _exact_conversion(narrowing: bool) -> Any:
+def _exact_conversion(narrowing: bool) -> Array:
     """CuPy's own conversions between float32 and float64 flush denormals to zero."""
     import cupy
 
@@ -138,7 +106,7 @@ def _exact_conversion(narrowing: bool) -> Any:
     return cupy.ElementwiseKernel("float32 x", "float64 y", code, "widen")
 
 
-def overlap(first: Any, second: Any) -> bool:
+def overlap(first: Array, second: Array) -> bool:
     """Whether two dense arrays share memory."""
     if isinstance(first, np.ndarray):
         return bool(np.may_share_memory(first, second))

@@ -4,14 +4,15 @@ import functools
 import importlib.util
 import os
 from contextlib import AbstractContextManager
+from types import ModuleType
 from typing import Any, Protocol
 
 from ..cards import CARDS, listed, model
-from ..compiler import Program
 from ..device import H100, Device, simulated
 from ..display import notify
+from ..elements import Array
 from ..errors import InputError, SetupError
-from ..tensor_map import TensorMap
+from ..plan import Arrays, Numbers, Plan, Run
 from . import machine
 from .gpu import Gpu, describe
 
@@ -22,39 +23,28 @@ SIMULATOR_NOTICE = (
 )
 
 
-class Launcher(Protocol):
-    """What a rung's launches need: a backend, or a script for one."""
+class Backend(Protocol):
+    """Somewhere to keep arrays and run plans."""
 
-    xp: Any  # Its `empty` and `zeros` give the workspace.
+    name: str  # "gpu" or "sim"
+    xp: ModuleType  # cupy or numpy
 
     @property
     def device(self) -> Device:
-        """The card whose limits and instructions its kernels keep to."""
+        """The GPU whose limits and instructions its kernels keep to."""
 
-    def launch(
-        self,
-        program: Program,
-        grid: tuple[int, ...],
-        block: tuple[int, ...],
-        args: tuple[Any, ...],
-        shared: int = 0,
-    ) -> None: ...
+    def run(self, plan: Plan, arrays: Arrays, numbers: Numbers, whole_tiles: bool = False) -> Run:
+        """Make the plan's launches, on the current stream.
 
-    def tensor_maps(self, form: TensorMap, *matrices: Any) -> Any:
-        """TMA's descriptions of dense matrices, as one argument that is passed by value."""
+        `whole_tiles` says that no tile is partly filled, so that no fault is blamed on an edge.
+        """
 
-
-class Backend(Launcher, Protocol):
-    """Somewhere to keep arrays and launch programs. Its `xp` is cupy or numpy."""
-
-    name: str  # "gpu" or "sim"
-
-    def address(self, array: Any) -> int:
+    def address(self, array: Array) -> int:
         """A number whose alignment is that of the pointer which a kernel would get."""
 
-    def to_host(self, array: Any) -> Any: ...
+    def to_host(self, array: Array) -> Array: ...
 
-    def on(self, stream: Any) -> AbstractContextManager[Any]:
+    def on(self, stream: object) -> AbstractContextManager[object]:
         """Send work to `stream`, and turn a failed allocation into a LadderError."""
 
 

@@ -1,7 +1,6 @@
 """The real GPU, through CuPy."""
 
 import contextlib
-import ctypes
 import functools
 import os
 import tempfile
@@ -10,12 +9,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..compiler import Program, check_shared, compile_program, lacks_instructions, target
 from ..device import MAX_STATIC_SHARED, Device, read_device
+from ..elements import Array
 from ..errors import LaunchError, SetupError
-from ..tensor_map import TensorMap
+from ..plan import Arrays, Launch, Numbers, Plan, Run
+from .prepared import Prepared
 
 _CHANGING_FOLDER = threading.Lock()
 
@@ -61,30 +60,6 @@ def in_ascii(path: str) -> Iterator[str]:
         yield os.path.basename(path)
 
 
-@functools.lru_cache(maxsize=256)
-def encode_map(form: TensorMap, address: int, rows: int, cols: int) -> bytes:
-    from cuda.bindings import driver
-
-    kind = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32"}[form.dtype]
-    swizzle = f"{form.swizzle}B" if form.swizzle else "NONE"
-    status, description = driver.cuTensorMapEncodeTiled(
-        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
-        2,
-        address,
-        [driver.cuuint64_t(cols), driver.cuuint64_t(rows)],
-        [driver.cuuint64_t(form.item_size * cols)],
-        [driver.cuuint32_t(form.cols), driver.cuuint32_t(form.rows)],
-        [driver.cuuint32_t(1)] * 2,
-        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-    )
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise LaunchError(f"TMA cannot describe a {rows} × {cols} matrix: {status.name}.")
-    return ctypes.string_at(description.getPtr(), 128)
-
-
 class _ForeignStream(NamedTuple):
     """CUDA's stream protocol, which PyTorch's own streams have only lately."""
 
@@ -110,7 +85,9 @@ class _OnStream:
             raise LaunchError(f"The matrices do not fit in the GPU's memory: {error}") from error
 
 
-def _refusal(program: Program, block: Any, kernel: Any, error: Exception) -> LaunchError:
+def _refusal(
+    program: Program, block: tuple[int, ...], kernel: Any, error: Exception
+) -> LaunchError:
     return LaunchError(
         f"The GPU refused {program.entry} with blocks of {block} threads: {error}. At "
         f"{kernel.num_regs} registers a thread, its limit is "
@@ -135,13 +112,13 @@ class Gpu:
         return self._acts_as(self.xp.cuda.runtime.getDevice())
 
     @functools.cache  # noqa: B019 (the one Gpu lives as long as the process)
-    def _acts_as(self, card: int) -> Device:
-        return rehearsal(self._card, describe(card))
+    def _acts_as(self, number: int) -> Device:
+        return rehearsal(self._card, describe(number))
 
     @functools.lru_cache(maxsize=512)  # noqa: B019
-    def load(self, program: Program, card: int, shared: int = 0) -> Any:
+    def load(self, program: Program, number: int, shared: int = 0) -> Any:
         """The program as a `cupy.RawKernel` that may use `shared` dynamic bytes."""
-        device, real = self._acts_as(card), describe(card)
+        device, real = self._acts_as(number), describe(number)
         if lacks_instructions(device, program):  # It would trap, and take the context with it.
             raise LaunchError(f"{program.entry} needs a Hopper GPU, and this is {device.name}.")
         compiled = compile_program(program, device.arch)
@@ -161,47 +138,31 @@ class Gpu:
             kernel.max_dynamic_shared_size_bytes = shared
         return kernel
 
-    def launch(
-        self,
-        program: Program,
-        grid: tuple[int, ...],
-        block: tuple[int, ...],
-        args: tuple[Any, ...],
-        shared: int = 0,
-    ) -> None:
-        kernel = self.load(program, self.xp.cuda.runtime.getDevice(), shared)
-        try:
-            kernel(grid, block, args, shared_mem=shared)
-        except self.xp.cuda.driver.CUDADriverError as error:
-            raise _refusal(program, block, kernel, error) from error
+    def run(self, plan: Plan, arrays: Arrays, numbers: Numbers, whole_tiles: bool = False) -> Run:
+        return Prepared(self, plan, arrays, numbers).run(*map(self.address, arrays.values()))
 
-    def starter(
-        self, program: Program, grid: tuple[int, ...], block: tuple[int, ...], shared: int
-    ) -> Callable[[int, int], None]:
-        """The same launch, as a function of a stream and the address of its packed arguments.
+    def starter(self, launch: Launch) -> Callable[[int, int], None]:
+        """The launch, as a function of a stream and the address of its packed arguments.
 
         Calling the RawKernel would pack them afresh, which takes longer than the launch.
         """
+        program, grid, block, _, shared = launch
         kernel = self.load(program, self.xp.cuda.runtime.getDevice(), shared)
         driver, shape = self.xp.cuda.driver, (*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3], shared)
-        launch = functools.partial(driver.launchKernel, kernel.kernel.ptr, *shape)
+        queue = functools.partial(driver.launchKernel, kernel.kernel.ptr, *shape)
 
         def start(stream: int, arguments: int) -> None:
             try:
-                launch(stream, arguments, 0)
+                queue(stream, arguments, 0)
             except driver.CUDADriverError as error:
                 raise _refusal(program, block, kernel, error) from error
 
         return start
 
-    def tensor_maps(self, form: TensorMap, *matrices: Any) -> Any:
-        encoded = b"".join(encode_map(form, each.data.ptr, *each.shape) for each in matrices)
-        return np.frombuffer(encoded, np.dtype((np.void, len(encoded))))
-
-    def address(self, array: Any) -> int:
+    def address(self, array: Array) -> int:
         return int(array.data.ptr)
 
-    def to_host(self, array: Any) -> Any:
+    def to_host(self, array: Array) -> Array:
         return self.xp.asnumpy(array)
 
     def on(self, stream: Any) -> "_OnStream":

@@ -1,142 +1,102 @@
-"""A prepared launch: all that a call does on the GPU, worked out once for a shape and a card.
+"""A plan made ready for a GPU, so that running it needs nothing but the arrays' addresses."""
 
-A rung multiplies as it would on any backend, but is given a `Script`, whose arrays have no memory
-and whose launches are only noted. `Prepared` then needs nothing but the addresses.
-"""
-
-import math
+import ctypes
+import functools
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..compiler import Program
-from ..device import Device
 from ..dims import ceil_div
+from ..elements import FORMATS
+from ..errors import LaunchError
+from ..plan import Argument, Arrays, Buffer, Maps, Number, Numbers, Plan, Run
 from ..tensor_map import TensorMap
-from .gpu import Gpu, encode_map
+
+if TYPE_CHECKING:
+    from .gpu import Gpu
 
 _ALIGNMENT = 256  # As the driver aligns an allocation
 _NOWHERE = SimpleNamespace(ptr=0)
 
 
-@dataclass(frozen=True)
-class Place:
-    """Stands for a dense array: `offset` bytes into the script's buffer of that number."""
+@functools.lru_cache(maxsize=256)
+def encode_map(form: TensorMap, address: int, rows: int, cols: int) -> bytes:
+    from cuda.bindings import driver
 
-    buffer: int
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    offset: int = 0
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, rows: slice) -> "Place":
-        first, end, _ = rows.indices(len(self))
-        offset = self.offset + first * self.nbytes // len(self)
-        return replace(self, shape=(end - first, *self.shape[1:]), offset=offset)
-
-
-class _Maps(NamedTuple):
-    form: TensorMap
-    matrices: Sequence[Place]
-
-
-class Script:
-    """A backend that runs nothing."""
-
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self.xp: Any = self
-        self.buffers: list[Place] = []
-        self.cleared: list[Place] = []
-        self.launches: list[tuple[Any, ...]] = []
-
-    def empty(self, shape: int | tuple[int, ...], dtype: Any) -> Place:
-        sizes = (shape,) if isinstance(shape, int) else shape
-        self.buffers.append(Place(len(self.buffers), sizes, np.dtype(dtype)))
-        return self.buffers[-1]
-
-    def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> Place:
-        self.cleared.append(self.empty(shape, dtype))
-        return self.cleared[-1]
-
-    def launch(
-        self,
-        program: Program,
-        grid: tuple[int, ...],
-        block: tuple[int, ...],
-        args: tuple[Any, ...],
-        shared: int = 0,
-    ) -> None:
-        self.launches.append((program, grid, block, shared, args))
-
-    def tensor_maps(self, form: TensorMap, *matrices: Place) -> _Maps:
-        return _Maps(form, matrices)
+    kind = FORMATS[form.dtype].in_tma
+    swizzle = f"{form.swizzle}B" if form.swizzle else "NONE"
+    status, description = driver.cuTensorMapEncodeTiled(
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
+        2,
+        address,
+        [driver.cuuint64_t(cols), driver.cuuint64_t(rows)],
+        [driver.cuuint64_t(form.item_size * cols)],
+        [driver.cuuint32_t(form.cols), driver.cuuint32_t(form.rows)],
+        [driver.cuuint32_t(1)] * 2,
+        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise LaunchError(f"TMA cannot describe a {rows} × {cols} matrix: {status.name}.")
+    return ctypes.string_at(description.getPtr(), 128)
 
 
 class Prepared:
-    """A script whose first `given` buffers are the caller's, and whose `kept` is read afterwards.
+    """The plan's launches with their arguments packed, for arrays of the shapes of `arrays`.
 
     It holds no GPU memory. Each run takes a workspace from CuPy's pool, which keeps streams apart.
     """
 
-    def __init__(self, gpu: Gpu, script: Script, given: int, kept: Place | None) -> None:
-        self._xp, self._card, self._kept = gpu.xp, gpu.xp.cuda.runtime.getDevice(), kept
-        # A run has these addresses: the caller's, the workspace's, and that of `kept`, which
-        # outlives it. A buffer's home is one of them, and an offset.
-        self._homes = [(n, 0) for n in range(given)]
-        self._workspace_bytes = self._kept_bytes = 0
-        for each in script.buffers[given:]:
-            if kept and each.buffer == kept.buffer:
-                self._homes.append((given + 1, 0))
-                self._kept_bytes = each.nbytes
+    def __init__(self, gpu: "Gpu", plan: Plan, arrays: Arrays, numbers: Numbers) -> None:
+        self._xp, self._device, self._plan = gpu.xp, gpu.xp.cuda.runtime.getDevice(), plan
+        # A run has these addresses: the caller's, the workspace's, and that of the flags, which
+        # outlive it. A buffer's home is one of them, and an offset.
+        self._homes = {name: (index, 0) for index, name in enumerate(arrays)}
+        self._workspace_bytes = self._flag_bytes = 0
+        for name, buffer in plan.scratch.items():
+            if plan.flags and name == plan.flags.name:
+                self._homes[name], self._flag_bytes = (len(arrays) + 1, 0), buffer.nbytes
             else:
-                self._homes.append((given, self._workspace_bytes))
-                self._workspace_bytes += ceil_div(each.nbytes, _ALIGNMENT) * _ALIGNMENT
-        self._cleared = [(*self._home(each), each.nbytes) for each in script.cleared]
-
-        self._pointers: list[tuple[Any, int, int]] = []
-        self._maps: list[tuple[Any, int, int, TensorMap, tuple[int, ...]]] = []
-        self._packed: list[Any] = []  # The driver is given only their addresses.
-        self._launches = [
-            (gpu.starter(*launch), self._pack(args)) for *launch, args in script.launches
+                self._homes[name] = (len(arrays), self._workspace_bytes)
+                self._workspace_bytes += ceil_div(buffer.nbytes, _ALIGNMENT) * _ALIGNMENT
+        self._cleared = [
+            (*self._home(buffer), buffer.nbytes if buffer.shape else arrays[buffer.name].nbytes)
+            for buffer in plan.cleared
         ]
+        self._pointers: list[tuple[memoryview, int, int]] = []
+        self._maps: list[tuple[memoryview, int, int, TensorMap, tuple[int, ...]]] = []
+        self._packed: list[np.ndarray] = []  # The driver is given only their addresses.
+        self._launches = []
+        for launch in plan.launches:
+            if 0 not in launch.grid:
+                values = [self._pack(arg, arrays, numbers) for arg in launch.args]
+                table = np.array([value.ctypes.data for value in values], np.uint64)
+                self._packed += [table, *values]
+                self._launches.append((gpu.starter(launch), table.ctypes.data))
         self._aimed_at: tuple[int, ...] = ()
         self._turn = threading.Lock()
 
-    def _home(self, place: Place) -> tuple[int, int]:
-        home, offset = self._homes[place.buffer]
-        return home, offset + place.offset
+    def _home(self, buffer: Buffer) -> tuple[int, int]:
+        home, offset = self._homes[buffer.name]
+        return home, offset + buffer.offset
 
-    def _pack(self, args: tuple[Any, ...]) -> int:
-        """Give each argument host memory of its own, and return the address of a table of those."""
-        values = []
-        for each in args:
-            if isinstance(each, Place):
-                values.append(np.zeros(1, np.uint64))
-                self._pointers.append((values[-1].data, *self._home(each)))
-            elif isinstance(each, _Maps):
-                values.append(np.zeros((len(each.matrices), 128), np.uint8))
-                for row, matrix in zip(values[-1], each.matrices, strict=True):
-                    self._maps.append((row.data, *self._home(matrix), each.form, matrix.shape))
-            else:
-                values.append(np.array([each]))
-        table = np.array([each.ctypes.data for each in values], np.uint64)
-        self._packed += [table, *values]
-        return table.ctypes.data
+    def _pack(self, arg: Argument, arrays: Arrays, numbers: Numbers) -> np.ndarray:
+        """Host memory for one argument. Addresses are filled in at each run."""
+        if isinstance(arg, Buffer):
+            pointer = np.zeros(1, np.uint64)
+            self._pointers.append((pointer.data, *self._home(arg)))
+            return pointer
+        if isinstance(arg, Maps):
+            maps = np.zeros((len(arg.matrices), 128), np.uint8)
+            for row, matrix in zip(maps, arg.matrices, strict=True):
+                shape = matrix.shape or arrays[matrix.name].shape
+                self._maps.append((row.data, *self._home(matrix), arg.form, shape))
+            return maps
+        return np.array([arg.converted(numbers[arg.name]) if isinstance(arg, Number) else arg])
 
     def _aim(self, at: tuple[int, ...]) -> None:
         self._aimed_at = ()  # Should this be interrupted
@@ -146,14 +106,14 @@ class Prepared:
             memory[:] = encode_map(form, at[home] + offset, *shape)
         self._aimed_at = at
 
-    def run(self, *addresses: int) -> Callable[[], Any]:
-        """Queue it on the current stream. Gives a function that waits, and reads `kept`."""
+    def run(self, *addresses: int) -> Run:
+        """Queue it on the current stream."""
         cuda = self._xp.cuda
-        cuda.runtime.setDevice(self._card)  # A new thread has no context until then.
+        cuda.runtime.setDevice(self._device)  # A new thread has no context until then.
         stream = cuda.get_current_stream()
         workspace = cuda.alloc(self._workspace_bytes) if self._workspace_bytes else _NOWHERE
-        kept: Any = cuda.alloc(self._kept_bytes) if self._kept_bytes else _NOWHERE
-        at = (*addresses, workspace.ptr, kept.ptr)
+        flag_memory = cuda.alloc(self._flag_bytes) if self._flag_bytes else _NOWHERE
+        at = (*addresses, workspace.ptr, flag_memory.ptr)
         with self._turn:
             if at != self._aimed_at:
                 self._aim(at)
@@ -161,11 +121,11 @@ class Prepared:
                 cuda.runtime.memsetAsync(at[home] + offset, 0, size, stream.ptr)
             for start, arguments in self._launches:
                 start(stream.ptr, arguments)
+        if (flags := self._plan.flags) is None:
+            return Run(self._plan)
 
-        def read() -> Any:
-            if not (place := self._kept):
-                return None
+        def read_flags() -> np.ndarray:
             stream.synchronize()
-            return self._xp.ndarray(place.shape, place.dtype, kept + place.offset).get()
+            return self._xp.ndarray(flags.shape, flags.dtype, flag_memory).get()
 
-        return read
+        return Run(self._plan, read_flags)

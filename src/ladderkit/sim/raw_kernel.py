@@ -8,6 +8,7 @@ import numpy as np
 
 from ..compiler import Program, compile_simulated
 from ..device import MAX_STATIC_SHARED
+from ..elements import BFLOAT16
 from ..errors import InputError, LaunchError
 from .simulator import Simulator, static_shared
 from .source import CudaSource
@@ -96,6 +97,7 @@ def _check_types(program: Program, args: Sequence[Any]) -> None:
 
 def _can_point_to(taken: np.dtype[Any], given: np.dtype[Any]) -> bool:
     """Kernels do move data as bytes, and keep the bits of floats in unsigned integers."""
+    taken = np.dtype(np.uint16) if taken == BFLOAT16 else taken
     if given.kind not in "biufc" or taken.itemsize == 1:
         return True
     if given.kind in "fc":

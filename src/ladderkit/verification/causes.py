@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import Fault, quote, spell_sizes
-from ..kernel import Kernel, Product
-from ..kernel.product import LEADING, SCALED
+from ..kernel import Kernel
+from ..problems.patterns import only_in_partial_tiles
+from ..problems.problem import Mismatch
 from ..runtime.backend import Backend
-from .patterns import only_in_partial_tiles, why_wrong_product
-from .trial import Mismatch, Trial
+from .trial import Trial, attempt
 
 
 def describe(kernel: Kernel, backend: Backend, failed: list[Trial]) -> Fault:
@@ -27,30 +27,14 @@ def describe(kernel: Kernel, backend: Backend, failed: list[Trial]) -> Fault:
         return replace(cause, message="\n".join([*lines, cause.message]), dims=first.dims)
     if kind == "unwritten":
         lines.append(_why_unwritten(shown.mismatch, kernel))
-    elif first.inputs not in (SCALED, *LEADING):
+    elif not first.remark:
         with np.errstate(all="ignore"), contextlib.redirect_stdout(io.StringIO()):
             lines.append(next(_why_wrong(kernel, backend, shown), ""))
-    return in_context(kernel, first, Fault(kind, None, "\n".join(lines).rstrip(), dims=first.dims))
+    return with_remark(first, Fault(kind, None, "\n".join(lines).rstrip(), dims=first.dims))
 
 
-def in_context(kernel: Kernel, trial: Trial, fault: Fault) -> Fault:
-    """The fault, with what the trial's numbers and shape say about it."""
-    message = fault.message
-    if trial.inputs in (SCALED, *LEADING):
-        numbers = kernel.pose(trial.dims, trial.inputs).numbers
-        plain = {"alpha": 1, "beta": 0} if trial.inputs == SCALED else {trial.inputs: 0}
-        taken = {role: kernel.types[role].name for role in plain if role in kernel.types}
-        given = " and ".join(f"{name} = {numbers[role]}" for role, name in taken.items())
-        if trial.inputs == SCALED:
-            question = "Does it store alpha · sum + beta · C?"
-            flags = " ".join(f"--bind {name}={plain[role]}" for role, name in taken.items())
-        else:
-            index, name = LEADING.index(trial.inputs), taken[trial.inputs]
-            size = ("KM", "NK", "NM")[index][kernel.layout[index] == "c"]
-            question = f"Does it step through {'ABC'[index]} by {size}, where it should by {name}?"
-            flags = f"--bind {name}={size}"
-        message += f"\nThat is with {given}. {question} To leave that untried, use {flags}."
-    return replace(fault, message=message)
+def with_remark(trial: Trial, fault: Fault) -> Fault:
+    return replace(fault, message=f"{fault.message}\n{trial.remark}") if trial.remark else fault
 
 
 def clearest(failed: list[Trial]) -> Trial:
@@ -70,13 +54,13 @@ def _symptom(found: Mismatch) -> str:
     element = found.name + "".join(f"[{index}]" for index in place)
     count = f"{int(bad.sum()):,} of {bad.size:,} elements"
     if is_unwritten:
-        told = f"{element} was never written"
+        text = f"{element} was never written"
     else:
         got, exact = float(found.c[place]), float(found.exact[place])
         digits = 7 if f"{got:.7g}" != f"{exact:.7g}" else 16
-        told = f"{element} is {got:.{digits}g}, not {exact:.{digits}g}"
+        text = f"{element} is {got:.{digits}g}, not {exact:.{digits}g}"
         count += " are wrong" if bad.sum() > 1 else " is wrong"
-    return f"{told} ({count})." if bad.size > 1 else f"{told}."
+    return f"{text} ({count})." if bad.size > 1 else f"{text}."
 
 
 def _why_unwritten(found: Mismatch, kernel: Kernel) -> str:
@@ -85,7 +69,7 @@ def _why_unwritten(found: Mismatch, kernel: Kernel) -> str:
         store = f"Is the store to {found.name} missing, or its condition never true?"
         return f"The kernel stores nothing. {store}"
     if kernel.own_grid is not None or missing.ndim != 2:
-        grid = kernel.grid(found.problem.sizes)  # type: ignore[arg-type]
+        grid = kernel.grid(found.problem.sizes)
         return f"Do a grid of {grid} and blocks of {kernel.threads} threads reach every element?"
     if only_in_partial_tiles(missing, kernel.tile):
         return "They all lie in partly filled tiles. Does an edge guard skip too much?"
@@ -118,5 +102,8 @@ def _why_wrong(kernel: Kernel, backend: Backend, trial: Trial) -> Iterator[str]:
                 f"{quote(kernel.source, found.read_on)}"
             )
         yield "Is a value used before it is set, divided by zero, or too large for its type?"
-    if isinstance(kernel.task, Product) and not found.problem.numbers["beta"]:
-        yield from why_wrong_product(kernel, backend, trial, found)
+
+    def passes(style: str) -> bool:
+        return attempt(kernel, backend, trial.dims, style).ok
+
+    yield from kernel.task.explain(kernel, backend, found, passes)

@@ -6,12 +6,11 @@ from dataclasses import replace
 
 from ..compiler import lacks_instructions
 from ..device import MAX_STATIC_SHARED, SIMULATED, Device
-from ..dims import Dims
+from ..dims import Shape
 from ..errors import CompileError, CompileLimit, Fault, LadderError, LaunchError
 from ..inspection.occupancy import launchable
-from ..kernel import Kernel, Product
+from ..kernel import Kernel
 from ..sim import Simulator, static_shared
-from .shapes import depth_guess, rounded_up
 from .trial import attempt
 
 HIDDEN = "The optimiser hides this fault, which was found with it turned off (-G)."
@@ -39,18 +38,12 @@ def refusal(kernel: Kernel, device: Device) -> Fault | None:
     return None
 
 
-def hidden_fault(kernel: Kernel, shapes: list[Dims], multiples: Dims | None) -> Fault | None:
-    """An unset variable or a stray index that the optimiser has folded away, as it is free to.
-
-    Such code is slow to run, so it gets the smallest `shapes`, or one tile of those `multiples`.
-    """
+def hidden_fault(kernel: Kernel, shapes: list[Shape]) -> Fault | None:
+    """An unset variable or a stray index that the optimiser has folded away, as it is free to."""
     program = replace(kernel.program, options=(*kernel.program.options, "-G"))
-    literal, simulator = kernel.but(program=program), Simulator(max_work=_PATIENCE)
-    if multiples and isinstance(kernel.task, Product) and not kernel.square:
-        rows, cols = kernel.tile
-        shapes = rounded_up([(rows, K, cols) for K in (1, depth_guess(kernel) + 1)], multiples)
+    literal, simulator = kernel.replace(program=program), Simulator(total_work=_PATIENCE)
     with contextlib.suppress(LadderError), contextlib.redirect_stdout(io.StringIO()):
-        for dims in shapes[:3]:
+        for dims in shapes:
             fault = attempt(literal, simulator, dims).fault
             if fault and fault.kind in ("out-of-bounds", "uninitialized"):
                 return replace(fault, message=f"{fault.message}\n{HIDDEN}")

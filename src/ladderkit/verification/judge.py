@@ -1,180 +1,203 @@
 """Which trials to run, where, and what they add up to."""
 
+import collections
 import contextlib
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 
 from ..compiler import compile_program, lacks_instructions
 from ..device import H100, Device, simulated
-from ..dims import Dims
-from ..errors import KINDS, CompileError, Fault, KernelFault, LaunchError, NotSimulated, TooLarge
-from ..kernel import Kernel, Product
-from ..kernel.product import LEADING, SCALED, UNREAD
-from ..ladder.rungs import as_kernel
+from ..dims import Dims, Shape, Sizes
+from ..errors import (
+    KINDS,
+    CompileError,
+    Fault,
+    InputError,
+    KernelFault,
+    LaunchError,
+    NotSimulated,
+    TooLarge,
+)
+from ..kernel import Kernel
+from ..problems.shapes import QUICKLY_SIMULATED, rounded_up, smallest_first
 from ..runtime import backend as backends
 from ..runtime.backend import Backend
-from ..sim import Simulator
-from .causes import clearest, describe, in_context
+from ..sim.simulator import Simulator, load
+from .causes import clearest, describe, with_remark
 from .hints import find_hint
 from .inspections import hidden_fault, refusal
-from .shapes import (
-    QUICKLY_SIMULATED,
-    aligned_steps,
-    default_shapes,
-    further_shapes,
-    requested_shapes,
-    rounded_up,
-)
-from .trial import Trial, attempt
+from .trial import Trial, attempts
 from .verdict import Verdict
 
 LARGE_SHAPES = [(512, 512, 512), (511, 513, 1025)]  # For rungs on a GPU, where they cost nothing.
+MOST_REMEMBERED = 64  # A wrong kernel's findings hold its results.
 _AS_H100 = "Only the simulator has checked it, within an H100's limits."
-_READS_C = "It reads C when beta is 0, as BLAS does not: a NaN left in C would reach the result."
-
-_first_faults: dict[tuple[object, ...], Fault | None] = {}
 
 
 @dataclass(frozen=True)
 class Shapes:
-    """The shapes to try."""
+    """The shapes to try first: the plainest failure makes the best report."""
 
-    shapes: list[Dims]
-    further: list[Dims]  # Only if those pass: the plainest failure makes the best report.
+    shapes: list[Shape]
     multiples: Dims | None = None  # What they are rounded to. None for shapes that were asked for.
 
-    @classmethod
-    def default(cls, kernel: Kernel, multiples: Dims) -> "Shapes":
-        return cls(default_shapes(kernel, multiples), further_shapes(kernel, multiples), multiples)
+
+@dataclass
+class Findings:
+    """What the trials of some `Shapes` showed, in one place."""
+
+    trials: list[Trial] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    drawn: Trial | None = None
+    refusal: NotSimulated | None = None  # What was found stands, though a later shape met this.
+    hints: list[str] | None = None  # Sought only if someone is to read them
 
 
-def verify(k: Kernel | str, dims: Any = None, *, live: bool = True) -> Verdict:
-    """Check a kernel, or the rung of that name, against float64.
+_remembered: collections.OrderedDict[Hashable, Findings] = collections.OrderedDict()
 
-    `dims` is one shape `(M, K, N)` or a list of them; by default, small and awkward ones. For a
-    kernel with a task, a shape is a dict of sizes, and the default is the task's cases.
-    A kernel of your own runs in the simulator first, and on a GPU only if it passes there.
-    `live=False` leaves your card out of it: the verdict is the simulator's, the same everywhere.
-    """
-    kernel = as_kernel(k)
-    plan = Shapes.default(kernel, kernel.multiples)
-    if dims is not None:
-        plan = Shapes(requested_shapes(kernel, dims), [])
-    for each in plan.shapes:
-        kernel.check_shape(each)
+
+def verify(kernel: Kernel, dims: object = None, *, live: bool = True) -> Verdict:
+    """See `lk.verify`."""
     backend = backends.current()
-    on_gpu = live and backend.name == "gpu"
-    verdict = Verdict.of(kernel)
+    on_gpu, verdict = live and backend.name == "gpu", Verdict(kernel)
+    asked = None if dims is None else _requested(kernel, dims)
+    default = kernel.task.shapes(kernel, kernel.multiples)
+    for sizes in asked or default:
+        kernel.check_shape(sizes)
     if live and not kernel.trusted and lacks_instructions(backends.card(), kernel.program):
         on_gpu = False
         verdict.notes.append(f"{backends.card().name} cannot run Hopper's code. {_AS_H100}")
 
     if not (on_gpu and kernel.trusted):
-        try:
-            _simulate(kernel, plan, on_gpu, verdict, backends.card() if live else H100)
-        except NotSimulated as reason:
-            verdict.not_simulated, verdict.decided = str(reason), on_gpu or bool(verdict.faults)
-        if verdict.faults:
-            is_about_numbers = any(x.inputs in (SCALED, *LEADING) for x in verdict.trials)
-            hint = None if is_about_numbers else find_hint(kernel, verdict.faults[0])
-            verdict.notes += [hint] if hint else []
-            verdict.notes += ["It was not run on the GPU."] if on_gpu else []
+        device = backends.card() if live else H100
+        for findings in _simulate(kernel, asked, kernel.multiples, on_gpu, device):
+            _add(verdict, findings)
+            if findings.faults:
+                verdict.notes += _hints(kernel, findings)
+            if findings.refusal:
+                verdict.not_simulated = str(findings.refusal)
+                verdict.decided = on_gpu or bool(verdict.faults)
+        if verdict.faults and on_gpu:
+            verdict.notes.append("It was not run on the GPU.")
     if on_gpu and not verdict.faults:
-        if dims is None and kernel.trusted:
-            plan = replace(plan, shapes=plan.shapes + rounded_up(LARGE_SHAPES, kernel.multiples))
-        _run_on_gpu(kernel, backend, plan, verdict)
+        if kernel.trusted:
+            default = default + rounded_up(LARGE_SHAPES, kernel.multiples)
+        wanted = Shapes(asked) if asked else Shapes(default, kernel.multiples)
+        _add(verdict, _run_on_gpu(kernel, backend, wanted))
     return verdict
 
 
-def require_sound(kernel: Kernel, dims: Any = None) -> None:
+def require_sound(kernel: Kernel, dims: object = None) -> None:
     """Raise KernelFault if the simulator finds a fault in a reader's kernel.
 
-    With `dims`, a kernel that lacks edge guards is sound if that shape does not need them.
+    With `dims`, a kernel that lacks edge guards is sound if that shape does not need them. Where
+    the simulator cannot run it, the hardware alone decides.
     """
     if kernel.trusted:
         return
-    if dims is not None:
-        dims = kernel.task.sizes(dims)
-        kernel.check_shape(dims)
-    fault = _first_fault(kernel, kernel.multiples)
-    if fault and dims is not None:
-        fault = _first_fault(kernel, _shared_multiples(kernel, dims))
-    if fault:
-        raise KernelFault(fault)
+
+    def faults(multiples: Dims) -> list[Fault]:
+        return _simulate(kernel, None, multiples, True, backends.card())[-1].faults
+
+    sizes = None if dims is None else kernel.task.sizes(dims)
+    if sizes is not None:
+        kernel.check_shape(sizes)
+    found = faults(kernel.multiples)
+    if found and sizes is not None:
+        found = faults(kernel.task.multiples_like(kernel, sizes))
+    if found:
+        raise KernelFault(found[0])
 
 
-def _first_fault(kernel: Kernel, multiples: Dims) -> Fault | None:
-    # `kernel.key` alone would pass over comments and layout, and so over a fault's line.
-    task = None if isinstance(kernel.task, Product) else kernel.task
-    grid = kernel.own_grid if callable(kernel.own_grid) else repr(kernel.own_grid)
-    launch = (kernel.key, kernel.binding, kernel.card, backends.card(), task, grid)
-    key = (type(kernel), kernel.program, launch, multiples)
-    if key not in _first_faults:
-        verdict = Verdict.of(kernel)
-        with contextlib.suppress(NotSimulated):  # Then the hardware alone decides.
-            _simulate(kernel, Shapes.default(kernel, multiples), True, verdict, backends.card())
-        _first_faults[key] = verdict.faults[0] if verdict.faults else None
-    return _first_faults[key]
-
-
-def _shared_multiples(kernel: Kernel, dims: Dims) -> Dims:
-    """Multiples that make small shapes as well aligned to the kernel's tiles as `dims` is."""
-    if not kernel.task.multiplies:
-        return kernel.multiples
-    steps = aligned_steps(kernel)
-    m, k, n = (
-        math.lcm(math.gcd(size, math.lcm(step, 4)), needed)
-        for size, step, needed in zip(dims, steps, kernel.multiples, strict=True)
+def _requested(kernel: Kernel, dims: object) -> list[Shape]:
+    """One shape or several, smallest first."""
+    try:
+        items = [dims] if isinstance(dims, Mapping | Sizes) else list(dims)  # type: ignore[call-overload]
+    except TypeError:
+        raise InputError(f"dims must be (M, K, N) or a list of such, not {dims!r}.") from None
+    are_several = items and all(
+        hasattr(item, "__len__") and not isinstance(item, str) for item in items
     )
-    return m, k, n
+    return smallest_first([kernel.task.sizes(item) for item in (items if are_several else [items])])
+
+
+def _add(verdict: Verdict, findings: Findings) -> None:
+    verdict.trials += findings.trials
+    verdict.faults += findings.faults
+    verdict.notes += [warning for warning in findings.warnings if warning not in verdict.notes]
+    verdict.drawn = findings.drawn
+
+
+def _hints(kernel: Kernel, findings: Findings) -> list[str]:
+    if findings.hints is None:
+        is_about_numbers = any(trial.remark for trial in findings.trials)
+        hint = None if is_about_numbers else find_hint(kernel, findings.faults[0])
+        findings.hints = [hint] if hint else []
+    return findings.hints
 
 
 def _simulate(
-    kernel: Kernel, plan: Shapes, gpu_follows: bool, verdict: Verdict, card: Device
-) -> None:
-    """Run the shapes in the simulator; ahead of a GPU, small ones in place of the large."""
-    if not kernel.trusted and lacks_instructions(card, kernel.program):
-        card = H100
-    if not kernel.trusted and (fault := refusal(kernel, card)):
-        verdict.faults.append(fault)
-        return
-    may_stand_in = gpu_follows and not plan.multiples
-    if gpu_follows and plan.multiples:
-        plan = _without_large_cases(kernel, plan)
-    large = [each for each in plan.shapes if may_stand_in and math.prod(each) > QUICKLY_SIMULATED]
+    kernel: Kernel, asked: list[Shape] | None, multiples: Dims, gpu_follows: bool, device: Device
+) -> list[Findings]:
+    """Run the shapes that were asked for, or else the task's. Only the last findings have faults.
+
+    Ahead of a GPU, small shapes of the same alignment take the place of large ones.
+    """
+    if not kernel.trusted and lacks_instructions(device, kernel.program):
+        device = H100
+    if not kernel.trusted and (fault := refusal(kernel, device)):
+        return [Findings(faults=[fault])]
+    task, found = kernel.task, list[Findings]()
+
+    def run(wanted: Shapes) -> None:
+        if not (found and (found[-1].faults or found[-1].refusal)):
+            found.append(_run_once(kernel, simulated(device), wanted))
+
     try:
-        try:
-            small = [each for each in plan.shapes if each not in large]
-            _run(kernel, Simulator(device=simulated(card)), replace(plan, shapes=small), verdict)
-        except TooLarge:
-            if not may_stand_in:
-                raise
-            large = plan.shapes
-        for multiples in dict.fromkeys(_shared_multiples(kernel, each) for each in large):
-            if not verdict.faults:
-                stand_ins = _without_large_cases(kernel, Shapes.default(kernel, multiples))
-                _run(kernel, Simulator(), stand_ins, verdict)
+        if asked is None:
+            run(Shapes(task.shapes(kernel, multiples, quick=gpu_follows), multiples))
+        elif not gpu_follows:
+            run(Shapes(asked))
+        else:
+            large = [sizes for sizes in asked if math.prod(sizes) > QUICKLY_SIMULATED]
+            try:
+                run(Shapes([sizes for sizes in asked if sizes not in large]))
+            except TooLarge:
+                large = asked
+            for alike in dict.fromkeys(task.multiples_like(kernel, sizes) for sizes in large):
+                run(Shapes(task.shapes(kernel, alike, quick=True), alike))
     except LaunchError as error:
         if kernel.trusted:
             raise
-        verdict.faults.append(Fault("launch", None, str(error)))
+        found.append(Findings(faults=[Fault("launch", None, str(error))]))
     except CompileError as error:
         if not (gpu_follows and backends.has_gpu()):
             raise
         compile_program(kernel.program, backends.current().device.arch)
-        raise NotSimulated(f"It compiles for this GPU, but not for sm_80. {error}") from error
+        reason = NotSimulated(f"It compiles for this GPU, but not for sm_80. {error}")
+        found.append(Findings(refusal=reason))
+    return found
 
 
-def _without_large_cases(kernel: Kernel, plan: Shapes) -> Shapes:
-    """A task's large cases are left to the GPU, if it has a small one."""
-    small = [each for each in plan.shapes if math.prod(each) <= QUICKLY_SIMULATED]
-    return plan if isinstance(kernel.task, Product) or not small else replace(plan, shapes=small)
+def _run_once(kernel: Kernel, device: Device, wanted: Shapes) -> Findings:
+    """In the simulator, whose findings are the same each time for one text, launch and task."""
+    for sizes in wanted.shapes:
+        kernel.task.check_simulated(sizes)
+    if load(kernel.program)[0].prints:  # Whoever runs it again wants to see that again.
+        return _run(kernel, Simulator(device=device), wanted, in_workers=False)
+    key = (kernel.identity(wanted.shapes), device, tuple(wanted.shapes), wanted.multiples)
+    if key not in _remembered:
+        _remembered[key] = _run(kernel, Simulator(device=device), wanted, in_workers=True)
+        if len(_remembered) > MOST_REMEMBERED:
+            _remembered.popitem(last=False)
+    return _remembered[key]
 
 
-def _run_on_gpu(kernel: Kernel, gpu: Backend, plan: Shapes, verdict: Verdict) -> None:
+def _run_on_gpu(kernel: Kernel, gpu: Backend, wanted: Shapes) -> Findings:
     try:
-        _run(kernel, gpu, plan, verdict)
+        return _run(kernel, gpu, wanted, in_workers=False)
     except RuntimeError as error:  # CuPy's driver, runtime and cuBLAS errors
         if "cupy" not in type(error).__module__:
             raise
@@ -184,58 +207,44 @@ def _run_on_gpu(kernel: Kernel, gpu: Backend, plan: Shapes, verdict: Verdict) ->
         ) from error
 
 
-def _run(kernel: Kernel, backend: Backend, plan: Shapes, verdict: Verdict) -> None:
-    """Try the shapes, and add the trials and their faults to the verdict."""
-    is_simulated = backend.name == "sim"
-    for dims in plan.shapes if is_simulated else ():
-        kernel.task.check_simulated(dims)
-    trials: list[Trial] = []
+def _run(kernel: Kernel, backend: Backend, wanted: Shapes, in_workers: bool) -> Findings:
+    """Try every one of the shapes; and if all pass, the task's later trials until one fails."""
+    is_simulated, found = backend.name == "sim", Findings()
+    first = [(sizes, "random") for sizes in wanted.shapes]
+    later = kernel.task.later_trials(kernel, wanted.shapes, wanted.multiples) if first else []
     try:
-        for dims in plan.shapes:
-            trials.append(attempt(kernel, backend, dims))
-            fault = trials[-1].fault
-            if fault and (fault.kind == "hang" or not is_simulated):
-                break  # Another endless loop would take as long, and a GPU may be harmed.
-        for dims, style in _later_trials(kernel, plan):
-            if all(trial.ok for trial in trials):
-                trial = attempt(kernel, backend, dims, style)
-                if style != UNREAD:
-                    trials.append(trial)
-                elif not trial.ok and _READS_C not in verdict.notes:
-                    verdict.notes.append(_READS_C)
-    finally:  # What was found stands, even if a later shape cannot be simulated.
-        verdict.trials += trials
-        verdict.faults += _stops(kernel, trials)
-
-    failed = [trial for trial in trials if trial.mismatch]
-    if is_simulated and not (kernel.trusted or verdict.faults):
-        verdict.faults += filter(None, [hidden_fault(kernel, plan.shapes, plan.multiples)])
+        with contextlib.closing(attempts(kernel, backend, first + later, in_workers)) as trials:
+            for done, trial in enumerate(trials, 1):
+                if not trial.warning:
+                    found.trials.append(trial)
+                elif not trial.ok:
+                    found.warnings = [trial.warning]
+                    continue
+                if trial.fault and (trial.fault.kind == "hang" or not is_simulated):
+                    break  # Another endless loop would take as long, and a GPU may be harmed.
+                if done >= len(first) and not all(kept.ok for kept in found.trials):
+                    break
+    except NotSimulated as reason:
+        found.refusal = reason
+    found.faults = _stops(found.trials)
+    if found.faults or found.refusal:
+        return found
+    if is_simulated and not kernel.trusted:
+        shapes = kernel.task.unoptimised_shapes(kernel, wanted.shapes, wanted.multiples)
+        found.faults += filter(None, [hidden_fault(kernel, shapes)])
     # Wrong numbers that follow from another fault would only distract from it.
-    if failed and not verdict.faults:
-        holes = [each for each in failed if each.mismatch and each.mismatch.unwritten.any()]
-        verdict.faults.append(describe(kernel, backend, holes or failed))
-        verdict.drawn = clearest(holes or failed)
+    failed = [trial for trial in found.trials if trial.mismatch]
+    if failed and not found.faults:
+        holes = [trial for trial in failed if trial.mismatch and trial.mismatch.unwritten.any()]
+        found.faults.append(describe(kernel, backend, holes or failed))
+        found.drawn = clearest(holes or failed)
+    return found
 
 
-def _later_trials(kernel: Kernel, plan: Shapes) -> list[tuple[Dims, str]]:
-    """For a product that has passed on random numbers: other shapes, and other styles."""
-    if not isinstance(kernel.task, Product) or not plan.shapes:
-        return []
-    taken, middle = kernel.types, len(plan.shapes) // 2
-    is_wide = kernel.precision in ("fp32", "fp64") and kernel.takes.itemsize >= 4
-    is_wide &= all(each.dtype != "u2" and each.dtype != "f2" for each in taken.values())
-    styles = ["wide integers" if is_wide else "integers"]
-    styles += [SCALED] * ("alpha" in taken or "beta" in taken)
-    styles += [name for name in LEADING if name in taken] + [UNREAD] * ("beta" in taken)
-    some = plan.shapes[middle : middle + 1] if plan.multiples else plan.shapes
-    further = [(dims, "integers") for dims in plan.further]
-    return further + [(dims, style) for style in styles for dims in some]
-
-
-def _stops(kernel: Kernel, trials: list[Trial]) -> list[Fault]:
+def _stops(trials: list[Trial]) -> list[Fault]:
     """Each kind of fault that stopped a run, at the smallest shape where it did."""
     first: dict[str, Fault] = {}
     for trial in trials:
         if trial.fault:
-            first.setdefault(trial.fault.kind, in_context(kernel, trial, trial.fault))
+            first.setdefault(trial.fault.kind, with_remark(trial, trial.fault))
     return [first[kind] for kind in KINDS if kind in first]

@@ -2,43 +2,34 @@
 
 from dataclasses import dataclass, field
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ..dims import Dims, Sizes, by_name
-from ..display import Table, folded, message
+from ..dims import Shape, Sizes, by_name
+from ..display import Html, Report, Table, folded
 from ..errors import Fault
-from ..kernel import Kernel, Product
-from .accuracy import Error
+from ..kernel import Kernel
+from ..problems.accuracy import Error
 from .trial import Trial
 
 if TYPE_CHECKING:
-    from ..pictures import Picture
+    from ..drawing.canvas import Picture
 
 
 @dataclass(repr=False)
-class Verdict:
+class Verdict(Report):
     """Whether a kernel is right (`ok`), and its `faults`, the root first."""
 
-    label: str
-    tile: tuple[int, int]
+    kernel: Kernel
     trials: list[Trial] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     not_simulated: str | None = None  # Why the simulator could not run it.
     decided: bool = True  # False if neither the simulator nor a GPU could run it.
     drawn: Trial | None = None  # The trial whose wrong elements are pictured.
-    is_product: bool = True
-    is_readers: bool = False
 
-    @classmethod
-    def of(cls, kernel: Kernel) -> "Verdict":
-        """Before any trial."""
-        verdict = cls(kernel.label, kernel.tile, notes=[] if kernel.trusted else kernel.notes)
-        verdict.is_product, verdict.is_readers = (
-            isinstance(kernel.task, Product),
-            not kernel.trusted,
-        )
-        return verdict
+    def __post_init__(self) -> None:
+        self.label = self.kernel.label
+        self.notes += [] if self.kernel.trusted else self.kernel.notes
 
     @property
     def ok(self) -> bool:
@@ -48,7 +39,7 @@ class Verdict:
         return self.ok
 
     @property
-    def shapes(self) -> list[Dims]:
+    def shapes(self) -> list[Shape]:
         """Every shape that was tried."""
         return list(dict.fromkeys(trial.dims for trial in self.trials))
 
@@ -65,7 +56,7 @@ class Verdict:
     @property
     def not_tried(self) -> str | None:
         """What a pass of a reader's kernel says nothing about."""
-        if not (self.ok and self.is_readers):
+        if self.kernel.trusted or not self.ok:
             return None
         names = by_name(self.shapes[0])
         largest = Sizes.of({name: max(by_name(x)[name] for x in self.shapes) for name in names})
@@ -74,16 +65,13 @@ class Verdict:
     @property
     def picture(self) -> "Picture | None":
         """Which elements of C are wrong, if that is the fault."""
-        if not (self.is_product and self.drawn and self.drawn.mismatch):
-            return None
-        from ..pictures import wrong_elements
-
-        return wrong_elements(self.drawn.mismatch.wrong, self.drawn.mismatch.unwritten, self.tile)
+        found = self.drawn.mismatch if self.drawn else None
+        return self.kernel.task.picture(found, self.kernel.tile) if found else None
 
     @property
     def table(self) -> Table:
         """One row for each run."""
-        rows: list[list[Any]] = [
+        rows = [
             [_shape(each.dims), each.inputs, each.where, each.ran, _outcome(each)]
             + [_share(each.error), _share(each.cublas)]
             for each in self.trials
@@ -117,9 +105,8 @@ class Verdict:
             worst, trial = max(measured, key=lambda pair: pair[0])
             cublas = [each.cublas.worst for each in self.trials if each.cublas]
             beside = f" (cuBLAS SGEMM: {_percent(max(cublas))})" if cublas else ""
-            bound = f"{trial.precision.upper()} bound{beside}, and integers come out exactly"
-            remark = f"Its worst error is {_percent(worst)} of the "
-            remark += f"{bound}." if self.is_product else "task's tolerance."
+            bound = self.kernel.task.describe_bound(trial.precision, beside)
+            remark = f"Its worst error is {_percent(worst)} of the {bound}."
             remarks.append(remark if trial.precision != "integer" or worst else "It is exact.")
         for ran in dict.fromkeys(trial.ran for trial in self.trials if trial.fallback):
             fallen = [trial for trial in self.trials if trial.fallback and trial.ran == ran]
@@ -131,24 +118,22 @@ class Verdict:
             remarks.append(f"Not simulated: {self.not_simulated}{alone}")
         return [*remarks, *self.notes, *filter(None, [self.not_tried])]
 
-    def __repr__(self) -> str:
-        parts = [self._headline(), *map(str, self.faults), *self._remarks()]
-        return ("\n\n" if self.faults else "\n").join(parts)
+    def _sections(self, as_html: bool) -> list[object]:
+        if not as_html:
+            return [*self.faults, *self._remarks()]
+        remarks = [x if "\n" in x else Html(f"<p>{escape(x)}</p>") for x in self._remarks()]
+        runs = [Html(folded("Each run", self.table._repr_html_()))] if self.trials else []
+        return [*self.faults, *filter(None, [self.picture]), *remarks, *runs]
 
-    def _repr_html_(self) -> str:
-        parts = [f"<p><b>{escape(self._headline())}</b></p>"]
-        parts += map(message, self.faults)
-        if picture := self.picture:
-            parts.append(picture._repr_html_())
-        parts += [message(x) if "\n" in x else f"<p>{escape(x)}</p>" for x in self._remarks()]
-        if self.trials:
-            parts.append(folded("Each run", self.table._repr_html_()))
+    def _gap(self) -> str:
+        return "\n\n" if self.faults else "\n"
+
+    def _style(self) -> str:
         color = "#2e8540" if self.ok and not self.fallback else "#d1392e" if self.faults else "#c80"
-        style = f"border-left:4px solid {color};padding-left:0.8em"
-        return f'<div class="lk-verdict" style="{style}">{"".join(parts)}</div>'
+        return f"border-left:4px solid {color};padding-left:0.8em"
 
 
-def _shape(dims: Dims) -> str:
+def _shape(dims: Shape) -> str:
     return "×".join(map(str, dims))
 
 

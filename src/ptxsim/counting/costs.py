@@ -77,6 +77,8 @@ def count_wavefronts(offsets: np.ndarray, width: int, is_load: bool) -> np.ndarr
 def _one_warp(addresses: Sequence[int | None], width: int) -> np.ndarray:
     if width not in (1, 2, 4, 8, 16):
         raise ArgumentError(f"An access is 1, 2, 4, 8 or 16 bytes wide, not {width!r}.")
+    if not hasattr(addresses, "__len__"):
+        raise ArgumentError(f"Give a list with an address for each lane, not {addresses!r}.")
     if len(addresses) > WARP:
         raise ArgumentError(f"A warp has {WARP} lanes, but there are {len(addresses)} addresses.")
     row = np.full((1, WARP), IDLE)

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from ..dims import Dims
-from ..errors import InputError, public
+from ..dims import Shape
+from ..errors import InputError, require
 from .canvas import (
     BLUE,
     GREEN,
@@ -53,7 +53,7 @@ class Speeds(Protocol):
     """What is drawn of a benchmark."""
 
     @property
-    def dims(self) -> Dims: ...
+    def dims(self) -> Shape: ...
     @property
     def rows(self) -> Sequence[Speed]: ...
     @property
@@ -93,7 +93,6 @@ def _draw_bars(canvas: Canvas, bars: Sequence[_Bar], top: float, mark: float = 0
         canvas.lines(dashes, INK, dashes=(3, 2), zorder=2)
 
 
-@public
 @styled()
 def bars(
     values: Mapping[Any, float], title: str, highlight: Collection[Any] = (), caption: Any = ""
@@ -103,6 +102,7 @@ def bars(
     Put the unit in the title. Labels in `highlight` stand out. `caption` is small print, such as a
     measurement's `origin`.
     """
+    require("values", values, Mapping, 'a dict such as {"naive": 80}')
     if not values or not all(0 <= value < float("inf") for value in values.values()):
         raise InputError(f"bars needs finite values of 0 or more, not {dict(values)}.")
     canvas = Canvas(title)
@@ -130,7 +130,6 @@ def _bar(row: Speed, colour: str) -> _Bar:
     return _Bar(name, row.tflops, f"{speed} ({row.ratio:.2f}×)", colour, remark)
 
 
-@public
 @styled()
 def ladder(benchmark: Speeds, highlight: Collection[str] = ()) -> Picture:
     """A `Benchmark` as bars, each kernel beside cuBLAS at its own precision.

@@ -1,12 +1,13 @@
-"""The shapes that a kernel is tried on."""
+"""Shapes (M, K, N) that are awkward for a kernel's tile, or that suit it."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from ..dims import Dims, Sizes, ceil_div
-from ..errors import InputError
-from ..kernel import Kernel, Product
+from ..dims import Dims, Shape, ceil_div
+
+if TYPE_CHECKING:
+    from ..kernel import Kernel
 
 QUICKLY_SIMULATED = 160**3  # M·K·N
 # With steps of 8, 16, 32 or 64, these leave a tail after each count of steps from 1 to 4.
@@ -14,24 +15,8 @@ _TAILS = (11, 19, 27, 35, 51, 67, 99, 131, 195, 259)
 _DEEPEST_RING = 6  # Stages, where a kernel does not say
 
 
-def requested_shapes(kernel: Kernel, dims: Any) -> list[Dims]:
-    """One shape or several, smallest first."""
-    try:
-        items = [dims] if isinstance(dims, Mapping | Sizes) else list(dims)
-    except TypeError:
-        raise InputError(f"dims must be (M, K, N) or a list of such, not {dims!r}.") from None
-    several = items and all(
-        hasattr(item, "__len__") and not isinstance(item, str) for item in items
-    )
-    return smallest_first([kernel.task.sizes(each) for each in (items if several else [items])])
-
-
-def default_shapes(kernel: Kernel, multiples: Dims | None = None) -> list[Dims]:
+def default_shapes(kernel: "Kernel", multiples: Dims) -> list[Shape]:
     """Small shapes that are awkward for this kernel's tile, rounded up to its multiples."""
-    multiples = multiples or kernel.multiples
-    if not isinstance(kernel.task, Product):
-        cases = kernel.task.cases
-        return rounded_up(cases, multiples) if kernel.task.multiplies else smallest_first(cases)
     rows, cols = kernel.tile
     if kernel.square:
         side, step = max(rows, cols), math.lcm(*multiples)
@@ -62,11 +47,10 @@ def default_shapes(kernel: Kernel, multiples: Dims | None = None) -> list[Dims]:
     return rounded_up(shapes, multiples)
 
 
-def further_shapes(kernel: Kernel, multiples: Dims | None = None) -> list[Dims]:
+def further_shapes(kernel: "Kernel", multiples: Dims) -> list[Shape]:
     """Shapes for rarer faults, for a reader's kernel that has passed the default ones."""
-    if kernel.trusted or not isinstance(kernel.task, Product):
+    if kernel.trusted:
         return []
-    multiples = multiples or kernel.multiples
     (rows, cols), depth = kernel.tile, depth_guess(kernel)
     if kernel.square:
         multiples = (math.lcm(*multiples),) * 3
@@ -84,13 +68,67 @@ def further_shapes(kernel: Kernel, multiples: Dims | None = None) -> list[Dims]:
     return [dims for dims in fresh if math.prod(dims) <= QUICKLY_SIMULATED]
 
 
-def aligned_steps(kernel: Kernel) -> Dims:
+def aligned_steps(kernel: "Kernel") -> Dims:
     """Steps of M, K and N that should leave none of the kernel's tiles partly filled."""
     depth = depth_guess(kernel)
     return kernel.tile[0], math.lcm(depth, 64) if depth % 8 == 0 else depth, kernel.tile[1]
 
 
-def rounded_up(shapes: list[Dims], multiples: Dims) -> list[Dims]:
+def multiples_like(kernel: "Kernel", dims: Shape) -> Dims:
+    m, k, n = (
+        math.lcm(math.gcd(size, math.lcm(step, 4)), needed)
+        for size, step, needed in zip(dims, aligned_steps(kernel), kernel.multiples, strict=True)
+    )
+    return m, k, n
+
+
+def _telling(step: int) -> list[int]:
+    """A few multiples of `step`: within one tile and past it, with several remainders."""
+    return [5 * step, step, 6 * step] if step < 16 else [step]
+
+
+def limit(
+    kernel: "Kernel", failed: Shape | None, all_pass: Callable[[list[Shape]], bool]
+) -> str | None:
+    """The multiples that M, K and N must be, if there are such."""
+    given = kernel.multiples
+
+    def passes(*shapes: Dims) -> bool:
+        return all_pass(rounded_up([*shapes], given))
+
+    m, k, n = steps = aligned_steps(kernel)
+    if kernel.square:
+        candidates = [(math.lcm(m, n),) * 3]
+    elif passes(steps):
+        depths = (d for d in range(given[1], k + 1, given[1]) if k % d == 0)
+        depth = next((d for d in depths if passes(*((m, K, n) for K in _telling(d)))), k)
+        rows = 1 if passes((m + 1, k, n)) else m
+        cols = next((d for d in (1, 4) if passes((m, k, n + d), (m, k, n + 2 * d))), n)
+        candidates = [(rows, depth, cols), (rows, k, cols), steps]
+    else:
+        return None
+    for found in dict.fromkeys(candidates):
+        m, k, n = map(math.lcm, found, given)
+        if failed and not (failed[0] % m or failed[1] % k or failed[2] % n):
+            continue
+        shapes = default_shapes(kernel, (m, k, n)) + further_shapes(kernel, (m, k, n))
+        changes = zip("MKN", (m, k, n), given, strict=True)
+        rule = ", ".join(f"{name} of {step}" for name, step, old in changes if step != old)
+        if rule and all_pass(shapes):
+            return (
+                f"where {rule.replace(' of', ' is a multiple of', 1)} ({len(shapes)} such shapes "
+                f"tried). If it is meant only for those, use --multiples {m},{k},{n} (in Python, "
+                f"multiples={(m, k, n)})"
+            )
+    return None
+
+
+def fitted(kernel: "Kernel", dims: Shape) -> Shape:
+    """The nearest shape that the kernel's own code takes."""
+    return rounded_up([(max(dims),) * 3 if kernel.square else dims], kernel.multiples)[0]
+
+
+def rounded_up(shapes: list[Shape], multiples: Dims) -> list[Shape]:
     def up(size: int, step: int) -> int:
         return ceil_div(max(size, 1), step) * step
 
@@ -98,16 +136,16 @@ def rounded_up(shapes: list[Dims], multiples: Dims) -> list[Dims]:
     return smallest_first([(up(M, m), up(K, k), up(N, n)) for M, K, N in shapes])
 
 
-def smallest_first(shapes: list[Dims]) -> list[Dims]:
+def smallest_first(shapes: list[Shape]) -> list[Shape]:
     return sorted(set(shapes), key=lambda dims: (math.prod(dims), dims))
 
 
-def depth_guess(kernel: Kernel) -> int:
+def depth_guess(kernel: "Kernel") -> int:
     """A guess at how far along K one tile reaches."""
     side, boxes = min(kernel.tile), [each.cols for each in kernel.tensor_maps.values()]
     return _small_param(kernel, "BK") or [*boxes, side if 5 <= side <= 32 else 16][0]
 
 
-def _small_param(kernel: Kernel, name: str) -> int | None:
+def _small_param(kernel: "Kernel", name: str) -> int | None:
     value = kernel.params.get(name)
     return value if isinstance(value, int) and 1 <= value <= 128 else None

@@ -1,27 +1,40 @@
-"""`Task`: what a kernel should compute."""
+"""`Task`: a reader's own, given as cases and two functions."""
 
 import contextlib
+import functools
+import hashlib
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+import pickle
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ptxsim import MAX_ARRAY_BYTES
 
 from ..compiler.signature import ParameterType
-from ..dims import Dims, Sizes, by_name, check_dims
+from ..dims import Dims, Shape, by_name
+from ..elements import UNITS, Array, encode, precision_of
 from ..errors import InputError, TooLarge, spell_sizes
-from .binding import Binding, bind_by_name
-from .elements import encode, precision_of
+from .accuracy import SMALLEST_HALF, Expected
+from .binding import Binding, Overrides, Types, bind_by_name
 from .problem import Operand, Problem
+from .shapes import QUICKLY_SIMULATED, rounded_up, smallest_first
+from .task import BaseTask
 
-Types = Mapping[str, Any]  # For each name that the kernel takes, its `Parameter`
+if TYPE_CHECKING:
+    from ..kernel import Kernel
+
+Values = Mapping[str, Array]  # Arrays and numbers, by name
+
+_TOLERANCES = {"fp64": 1e-12, "fp32": 2e-5, "integer": 0.0}  # Any other gets four roundings.
+_NUDGES = 4
 
 
-class Task:
+class Task(BaseTask):
     """What a kernel should compute, where that is not the plain product.
 
     Args:
@@ -36,9 +49,9 @@ class Task:
 
     def __init__(
         self,
-        cases: Iterable[Mapping[str, Any]],
-        inputs: Callable[..., Mapping[str, Any]],
-        outputs: Callable[..., Mapping[str, Any]],
+        cases: Iterable[Mapping[str, float]],
+        inputs: Callable[..., Values],
+        outputs: Callable[..., Values],
         tolerance: float | None = None,
     ) -> None:
         listed = list(cases) if isinstance(cases, Iterable) else []
@@ -55,34 +68,34 @@ class Task:
         self.cases = [self.sizes(case) for case in listed]
         self.inputs, self.outputs, self.tolerance = inputs, outputs, tolerance
 
-    @property
-    def multiplies(self) -> bool:
-        """Whether its sizes are M, K and N, so that tiles of C and cuBLAS have a meaning."""
-        return self.names == tuple("MKN")
+    @functools.cached_property
+    def has_mainloop(self) -> bool:
+        """It has if its sizes are M, K and N, and its inputs include an M × K and a K × N."""
+        if not self._has_mkn:
+            return False
+        M, K, N = min(self.cases, key=math.prod)
+        K *= 2 if K == M else 1  # Only sizes that differ tell the matrices apart.
+        while N in (M, K):
+            N *= 2
+        try:
+            inputs = self._make_inputs(by_name((M, K, N)))
+        except InputError:  # It takes only its own cases.
+            M, K, N = min(self.cases, key=math.prod)
+            inputs = self._make_inputs(by_name((M, K, N)))
+        sizes = [array.size for array in inputs.values()]
+        return M * K in sizes and sizes.count(K * N) > (M == N)
 
-    def sizes(self, given: Any, default: Dims | None = None) -> Any:
-        """A dict of sizes as a tuple. A caller's `default` (M, K, N) becomes the largest case."""
-        if self.multiplies:
-            return check_dims(given, smallest=1)
-        if default and given is default:
-            return max(self.cases, key=math.prod)
-        if isinstance(given, Sizes):
-            given = by_name(given)
-        if not isinstance(given, Mapping) or given.keys() != set(self.names):
-            example = ", ".join(f"{name}=…" for name in self.names)
-            raise InputError(f"This task's sizes are dict({example}), not {given!r}.")
-        for name, size in given.items():
-            if not isinstance(size, numbers.Real) or not 0 <= float(size) < math.inf:
-                raise InputError(f"The size {name} must be a number of 0 or more, not {size!r}.")
-        return Sizes.of({name: np.array(given[name]).item() for name in self.names})
+    def shapes(self, kernel: "Kernel", multiples: Dims, quick: bool = False) -> list[Shape]:
+        cases = rounded_up(self.cases, multiples) if self._has_mkn else smallest_first(self.cases)
+        small = [sizes for sizes in cases if math.prod(sizes) <= QUICKLY_SIMULATED]
+        return small if quick and small else cases
 
     def bind(
-        self, names: Sequence[str], types: Sequence[ParameterType], told: Mapping[str, Any]
+        self, names: Sequence[str], types: Sequence[ParameterType], overrides: Overrides
     ) -> Binding:
-        return bind_by_name(names, types, told)
+        return bind_by_name(names, types, overrides)
 
-    def check_simulated(self, sizes: tuple[Any, ...]) -> None:
-        """Refuse arrays too large to simulate, without making them: that might fill the memory."""
+    def check_simulated(self, sizes: Shape) -> None:
         if math.prod(max(1, size) for size in sizes) * 16 <= MAX_ARRAY_BYTES:
             return
         for power in range(6, int(max(sizes)).bit_length() + 1):
@@ -92,8 +105,7 @@ class Task:
                 _check_bytes(sizes, given)
                 _check_bytes(sizes, given | self.answer(clipped | given))
 
-    def pose(self, types: Types, sizes: tuple[Any, ...], style: str = "random") -> Problem:
-        """The problem for a kernel that takes `types`. It is the same on every call."""
+    def problem(self, types: Types, sizes: Shape, style: str = "random") -> Problem:
         given = self._make_inputs(by_name(sizes))
         scalars, inputs = by_name(sizes), {}
         for name, value in given.items():
@@ -122,29 +134,100 @@ class Task:
                     f"kernel. It has: {', '.join(scalars | inputs | outputs)}. Rename one, or use "
                     f'bind={{"{each.name}": …}}.'
                 )
-        return Problem(sizes, scalars, inputs, outputs, answers, scalars | seen)
+        return Problem(sizes, scalars, inputs, outputs, answers=answers, known=scalars | seen)
 
-    def answer(self, known: Mapping[str, Any]) -> dict[str, Any]:
+    def output_names(self, types: Types) -> list[str]:
+        return self._output_names
+
+    @functools.cached_property
+    def _output_names(self) -> list[str]:
+        sizes = by_name(min(self.cases, key=math.prod))
+        return list(self.answer(sizes | self._make_inputs(sizes)))
+
+    def identity(self, types: Types, tried: list[Shape]) -> Hashable:
+        """By content: its functions may use a notebook's variables, and those may have changed."""
+        digest = hashlib.sha256()
+        for sizes in tried:
+            problem = self.problem(types, sizes)
+            digest.update(pickle.dumps((problem.known, problem.answers)))
+        return self, self.tolerance, digest.digest()
+
+    def expected(
+        self, kernel: "Kernel", problem: Problem, precision: str, xp: ModuleType
+    ) -> dict[str, Expected]:
+        arithmetic = kernel.asked_precision or ("fp64" if kernel.precision == "fp64" else "fp32")
+        moved = self._sensitivity(problem, arithmetic) if self.tolerance is None else {}
+        expected = {}
+        for name, answer in problem.answers.items():
+            stored, size = precision_of(problem.outputs[name].dtype), abs(_finite(answer))
+            scale = size + np.sqrt(np.mean(size**2))
+            if self.tolerance is not None:
+                bound = self.tolerance * scale
+            elif stored == "integer":
+                bound = 0 * scale
+            else:
+                bound = _tolerance(stored, arithmetic) * scale + moved.get(name, 0)
+                bound += SMALLEST_HALF if stored == "fp16" else 0
+            expected[name] = Expected(xp.asarray(answer, np.float64), xp.asarray(bound))
+        return expected
+
+    def _sensitivity(self, problem: Problem, arithmetic: str) -> dict[str, Array]:
+        """How far each output moves when the inputs are nudged as rounding would nudge them.
+
+        A sum that cancels is small beside its terms, and its error is of their size.
+        """
+        rng, nudge = np.random.default_rng(0), _tolerance(arithmetic) / 4
+        moved: dict[str, Array] = {}
+        for _ in range(_NUDGES):
+            inputs = {
+                name: each * (1 + nudge * rng.standard_normal(each.shape))
+                if _is_float(each)
+                else each
+                for name, each in problem.known.items()
+            }
+            with np.errstate(all="ignore"):
+                for name, answer in self.answer(inputs).items():
+                    if answer.shape == problem.answers[name].shape and answer.dtype.kind == "f":
+                        change = abs(_finite(answer - problem.answers[name]))
+                        moved[name] = np.maximum(moved.get(name, 0), change)
+        return moved
+
+    def describe_bound(self, precision: str, beside: str) -> str:
+        return "task's tolerance"
+
+    def answer(self, known: Values) -> dict[str, Array]:
         """The right outputs, given the sizes and inputs."""
         answers = _call("outputs", self.outputs, {k: _copy(v) for k, v in known.items()})
         if not answers or not all(each.size for each in answers.values()):
             raise InputError("The task's outputs are empty, so there is nothing to check.")
         return {name: np.atleast_1d(each) for name, each in answers.items()}
 
-    def _make_inputs(self, sizes: Mapping[str, Any]) -> dict[str, Any]:
+    def _make_inputs(self, sizes: Values) -> dict[str, Array]:
         return _call("inputs", self.inputs, {**sizes, "rng": np.random.default_rng(0)})
 
     def __repr__(self) -> str:
         return f"<Task of {', '.join(self.names)}: {len(self.cases)} cases>"
 
 
-def _copy(value: Any) -> Any:
+def _tolerance(*precisions: str) -> float:
+    return max(_TOLERANCES[each] if each in _TOLERANCES else 4 * UNITS[each] for each in precisions)
+
+
+def _is_float(value: Array) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
+
+
+def _finite(values: Array) -> Array:
+    return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+
+
+def _copy(value: Array) -> Array:
     if not isinstance(value, np.ndarray):
         return value
     return value.astype(np.float64 if value.dtype.kind == "f" else np.int64)
 
 
-def _call(role: str, function: Callable[..., Any], known: Mapping[str, Any]) -> dict[str, Any]:
+def _call(role: str, function: Callable[..., Any], known: Values) -> dict[str, Array]:
     """Call one of a task's functions, and give its result as NumPy arrays."""
     result = call_by_name(f"The task's {role}", function, known)
     if not isinstance(result, Mapping):
@@ -159,7 +242,7 @@ def _call(role: str, function: Callable[..., Any], known: Mapping[str, Any]) -> 
     return {name: np.asarray(value) for name, value in result.items()}
 
 
-def call_by_name(what: str, function: Callable[..., Any], known: Mapping[str, Any]) -> Any:
+def call_by_name(what: str, function: Callable[..., Any], known: Values) -> Any:
     """Call a reader's function with those of `known` that it names."""
     wanted = inspect.signature(function).parameters.values()
     for each in wanted:
@@ -176,7 +259,7 @@ def call_by_name(what: str, function: Callable[..., Any], known: Mapping[str, An
         raise InputError(f"{what} raised {type(error).__name__}: {error}") from error
 
 
-def _operand(name: str, value: Any, dtype: np.dtype[Any] | None) -> Operand:
+def _operand(name: str, value: Array, dtype: np.dtype | None) -> Operand:
     dtype = dtype or value.dtype
     stored = encode(np.atleast_1d(value), dtype)
     if precision_of(dtype) == "integer" and (stored != value).any():
@@ -184,7 +267,7 @@ def _operand(name: str, value: Any, dtype: np.dtype[Any] | None) -> Operand:
     return Operand(stored, dtype)
 
 
-def _check_bytes(sizes: tuple[Any, ...], arrays: Mapping[str, Any]) -> None:
+def _check_bytes(sizes: Shape, arrays: Values) -> None:
     if sum(each.size * min(each.itemsize, 4) for each in arrays.values()) > MAX_ARRAY_BYTES:
         raise TooLarge(
             f"With {spell_sizes(sizes)}, the task's arrays are too large for the simulator, which "

@@ -1,25 +1,29 @@
 """Ask a wrong product what it multiplied, by giving it matrices that are nearly all zeros."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..kernel import Kernel
+from ..dims import Shape
+from ..elements import Array
 from ..runtime.backend import Backend
 from ..sim import Simulator
+
+if TYPE_CHECKING:
+    from ..kernel import Kernel
 
 
 class Probe:
     """Questions about one element of C."""
 
-    def __init__(self, kernel: Kernel, backend: Backend, dims: Any, row: int, col: int) -> None:
+    def __init__(self, kernel: "Kernel", backend: Backend, dims: Shape, row: int, col: int) -> None:
         self._kernel, self._dims, self._row, self._col = kernel, dims, row, col
         self._backend = Simulator(check=False) if backend.name == "sim" else backend
         M, K, N = dims
         rng = np.random.default_rng(0)
         self._a, self._b = (rng.integers(1, 12, size).astype(float) for size in ((M, K), (K, N)))
 
-    def _element(self, a: Any, b: Any) -> float:
+    def _element(self, a: Array, b: Array) -> float:
         xp = self._backend.xp
         c = xp.zeros((len(a), b.shape[1]), np.float32)
         A, B = (xp.asarray(each, np.float32) for each in (a, b))
@@ -39,7 +43,7 @@ class Probe:
         lone = np.zeros_like(other)
         lone[(k, self._col) if name == "A" else (self._row, k)] = 1
 
-        def ask(matrix: Any) -> float:
+        def ask(matrix: Array) -> float:
             return self._element(matrix, lone) if name == "A" else self._element(lone, matrix)
 
         times = ask(np.ones_like(values))

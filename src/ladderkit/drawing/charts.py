@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from ..device import Device
-from ..errors import InputError, public
+from ..errors import InputError, require
 from ..runtime import backend
 from .canvas import (
     BLACK,
@@ -57,7 +57,6 @@ def _ticks(axis: Any, log: bool, values: Collection[float] = ()) -> None:
     axis.set_major_formatter(FuncFormatter(_tick_text))
 
 
-@public
 @styled()
 def lines(
     series: Mapping[str, Mapping[float, float]],
@@ -76,6 +75,9 @@ def lines(
     an x to point out. `caption` is small print, such as a measurement's `origin`. A point that the
     axes cannot hold (None, NaN, infinity, or 0 on a log scale) leaves a gap, with a note.
     """
+    require("series", series, Mapping, 'a dict such as {"tiled": {256: 3, 512: 7}}')
+    for points in series.values():
+        require("series", points, Mapping, "each curve as a dict of x and y")
     if not 1 <= len(series) <= len(_COLOURS):
         raise InputError(f"lines draws 1 to {len(_COLOURS)} series, not {len(series)}.")
 
@@ -117,12 +119,12 @@ def lines(
     return canvas.picture(f"{ylabel} against {xlabel}: {'; '.join(told)}", "\n".join(notes))
 
 
-@public
 @styled()
 def ratios(
     groups: Mapping[str, Sequence[tuple[float, float]]], title: str, xlabel: str, caption: Any = ""
 ) -> Picture:
     """Speeds as multiples of cuBLAS's: up to six groups of (x, ratio) points, on log scales."""
+    require("groups", groups, Mapping, "a dict of lists of (x, ratio)")
     if len(groups) > len(_COLOURS):
         raise InputError(f"ratios draws at most {len(_COLOURS)} groups, not {len(groups)}.")
     canvas = Canvas(title)
@@ -140,7 +142,6 @@ def ratios(
     return canvas.picture(f"Ratios against {xlabel}: {'; '.join(told)}", str(caption))
 
 
-@public
 @styled()
 def roofline(
     points: Mapping[str, tuple[float, float | None]],
@@ -157,6 +158,7 @@ def roofline(
     `beside` adds the roofs of other cards. `ceilings` adds level lines, such as `{"cuBLAS": 51.7}`;
     `earlier` adds unnamed points.
     """
+    require("points", points, Mapping, "a dict of (FLOPs per byte, TFLOP/s)")
     device = backend.card(device)
     named = [beside] if isinstance(beside, Device | str) else beside
     others = [each for each in dict.fromkeys(map(backend.card, named)) if each.name != device.name]
@@ -259,7 +261,6 @@ def roofline(
     return canvas.picture("; ".join([*told, *roofs]), f"{notes}\n{caption or ''}")
 
 
-@public
 @styled()
 def heat_map(
     values: Mapping[tuple[Any, Any], float | str | None],
@@ -272,6 +273,7 @@ def heat_map(
 
     A value may be a word or two that says why there is no number; None leaves the cell empty.
     """
+    require("values", values, Mapping, "a dict whose keys are (row, column)")
     rows, cols = (list(dict.fromkeys(key[side] for key in values)) for side in (0, 1))
     if not (1 <= len(rows) <= 32 and 1 <= len(cols) <= 12):
         raise InputError(

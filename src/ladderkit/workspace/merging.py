@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from ..compiler.documents import kernel_cell
+from ..compiler.documents import kernel_cell, variable_in
 from ..compiler.scan import words
 from . import notebooks
-from .magic import variable_in
 from .notebooks import Cell, Notebook, cell_hash, output_hash, short_hash, work_hash
 
 YOURS = "*The course has changed the cell above. Here is your version of it:*"

@@ -23,7 +23,11 @@ def test_a_call_runs_within_the_cards_limits(name, card):
     a, b = normal(dims := (144, 80, 144))
     c, simulator = np.empty((144, 144), np.float32), Simulator(count=True, device=lk.card(card))
     run, plan = lk.rung(name).run_on(simulator, a, b, c, dims), lk.rung(name).resolve(dims, card)
-    assert run.ran == plan.kernel.name and plan.program in simulator.counters
+    assert (
+        run.ran == plan.kernel.name
+        and run.kernel.program == plan.program
+        and run.simulated.counts.blocks
+    )
     assert lk.Reference(a, b).error(c, plan.kernel.precision).ok
 
 

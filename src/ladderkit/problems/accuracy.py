@@ -3,16 +3,15 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from ..elements import UNITS, Array
 from ..errors import InputError
-from ..kernel.elements import UNITS
 from ..runtime.arrays import copy_into, real_array
 
 FP32_UNIT, FP16_UNIT = UNITS["fp32"], UNITS["fp16"]
-_SMALLEST_FLOAT = 2.0**-149
+SMALLEST_HALF, _SMALLEST_FLOAT = 2.0**-24, 2.0**-149
 # Large arrays are taken in slabs of rows, to spare a small card's memory. And a GeForce card is so
 # slow at float64 that one launch for a large product would pass a display's 2 s watchdog.
 _SLAB_ELEMENTS, _SLAB_FMAS = 2**22, 2**33
@@ -48,16 +47,16 @@ class Error:
 class Expected:
     """One right array in float64. Each element may be off by `scale` · `size` + `floor`."""
 
-    exact: Any
-    size: Any
+    exact: Array
+    size: Array
     scale: float = 1
     floor: float = 0
 
     @property
-    def bound(self) -> Any:
+    def bound(self) -> Array:
         return self.scale * self.size + self.floor
 
-    def _in_slabs(self, result: Any) -> Iterator[tuple[Any, Any, Any]]:
+    def _in_slabs(self, result: Array) -> Iterator[tuple[Array, Array, Array]]:
         """For each slab: its right values, the distances from them, and the bounds on those."""
         result = real_array("c", result)
         if result.shape != self.exact.shape or not _are_alike(result, self.exact):
@@ -73,11 +72,11 @@ class Expected:
             size = self.size[rows] if np.ndim(self.size) else self.size
             yield exact, distance, self.scale * size + self.floor
 
-    def wrong(self, result: Any) -> Any:
+    def wrong(self, result: Array) -> Array:
         """Which elements are outside the bound. NaN is, unless NaN is the answer."""
         return np.concatenate([~(off <= bound) for _, off, bound in self._in_slabs(result)])
 
-    def error(self, result: Any) -> Error:
+    def error(self, result: Array) -> Error:
         size, off, worst = 0.0, 0.0, [0.0]
         for exact, distance, bound in self._in_slabs(result):
             size += float((np.where(np.isfinite(exact), exact, 0) ** 2).sum())
@@ -87,11 +86,11 @@ class Expected:
         return Error(math.sqrt(off) / (math.sqrt(size) or 1), float(np.max(worst)))
 
 
-def _are_alike(first: Any, second: Any) -> bool:
+def _are_alike(first: Array, second: Array) -> bool:
     return isinstance(first, np.ndarray) == isinstance(second, np.ndarray)
 
 
-def _widen(matrix: Any) -> Any:
+def _widen(matrix: Array) -> Array:
     wide = np.empty_like(matrix, np.float64)  # For a CuPy array, NumPy hands this to CuPy.
     copy_into(wide, matrix)
     return wide
@@ -100,7 +99,7 @@ def _widen(matrix: Any) -> Any:
 class Reference:
     """The float64 product of two finite NumPy or CuPy matrices, to judge results by."""
 
-    def __init__(self, a: Any, b: Any) -> None:
+    def __init__(self, a: Array, b: Array) -> None:
         a, b = real_array("a", a), real_array("b", b)
         if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0] or not _are_alike(a, b):
             raise InputError(
@@ -124,13 +123,13 @@ class Reference:
         underflow = self.K * _SMALLEST_FLOAT  # Each product may round to the nearest denormal.
         return Expected(self.exact, self.magnitude, relative_bound(self.K, precision), underflow)
 
-    def bound(self, precision: str = "fp32") -> Any:
+    def bound(self, precision: str = "fp32") -> Array:
         """The error allowed in each element."""
         return self._expected(precision).bound
 
-    def wrong(self, c: Any, precision: str = "fp32") -> Any:
+    def wrong(self, c: Array, precision: str = "fp32") -> Array:
         """Which elements of `c` are outside the bound. NaN always is."""
         return self._expected(precision).wrong(c)
 
-    def error(self, c: Any, precision: str = "fp32") -> Error:
+    def error(self, c: Array, precision: str = "fp32") -> Error:
         return self._expected(precision).error(c)

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from ptxsim import phase_lanes, swizzled
 
 from ..dims import ceil_div
-from ..errors import InputError, public
+from ..errors import InputError
 from ..sim import sectors, wavefronts
 from ..tensor_map import PIECE, TensorMap
 from .canvas import (
@@ -62,7 +62,6 @@ def _lanes(canvas: Canvas, colours: dict[int, str], targets: dict[int, float]) -
     canvas.y = bottom
 
 
-@public
 @styled()
 def lanes_to_sectors(addresses: Lanes, width: int = 4) -> Picture:
     """One warp's global access: which 32-byte sectors it moves, and how much of each it wanted.
@@ -131,7 +130,6 @@ def schedule(byte_offsets: Lanes, width: int, op: str) -> list[list[dict[int, li
     return phases
 
 
-@public
 @styled()
 def lanes_to_banks(byte_offsets: Lanes, width: int = 4, op: str = "ld") -> Picture:
     """One warp's shared load ("ld") or store ("st"): lanes on banks, one row for each wavefront.
@@ -180,7 +178,6 @@ def lanes_to_banks(byte_offsets: Lanes, width: int = 4, op: str = "ld") -> Pictu
     )
 
 
-@public
 @styled()
 def box_pieces(swizzle: int = 128, piece: int = 0) -> Picture:
     """Where TMA puts the 16-byte pieces of a box's first 8 rows, with one of each row picked out.
@@ -216,7 +213,6 @@ def _shrink(marks: np.ndarray, steps: Sequence[int]) -> np.ndarray:
     return marks
 
 
-@public
 @styled()
 def wrong_elements(wrong: Any, unwritten: Any, tile: tuple[int, int]) -> Picture:
     """A map of C from two boolean M × N arrays, ruled in tiles of (rows, cols)."""

@@ -3,15 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..compiler.signature import ParameterType
-from ..dims import Dims
+from ..elements import precision_of
 from ..errors import InputError
-from .elements import encode, precision_of
+from ..plan import Argument, Buffer, Number
 
 MATRICES = ("A", "B", "C")
 SIZES = ("M", "K", "N", "size")  # "size" is the one side of square matrices.
@@ -48,16 +47,16 @@ class Parameter:
     """One parameter of a kernel."""
 
     name: str
-    dtype: np.dtype[Any] | None  # Of the number, or of what it points to. None if unknown.
+    dtype: np.dtype | None  # Of the number, or of what it points to. None if unknown.
     is_pointer: bool
     is_const: bool
 
-    @cached_property
-    def number_type(self) -> Any:
-        """What makes its value. It is signed, so that -1 is all ones as it is in C."""
-        if self.is_pointer:
-            return np.int64
-        return np.dtype(np.dtype(self.dtype).str.replace("u", "i")).type
+    def number(self, name: str) -> Number:
+        """Signed, so that -1 is all ones as it is in C."""
+        dtype = np.dtype(np.int64 if self.is_pointer else self.dtype)
+        return Number(
+            name, np.dtype(f"i{dtype.itemsize}") if dtype.kind == "u" else dtype, self.name
+        )
 
     @property
     def role(self) -> str | None:
@@ -74,70 +73,61 @@ class Parameter:
         return None
 
 
+Types = Mapping[str, Parameter]  # By role
+Overrides = Mapping[str, str | float]  # The reader's own role or number, by a parameter's name
+
+
 @dataclass(frozen=True)
 class Binding:
     """What each parameter is given: a role such as "K", or a fixed number."""
 
     parameters: tuple[Parameter, ...]
     roles: tuple[Any, ...]
+    square: bool = False  # It takes one size for M, K and N.
 
     @classmethod
-    def standard(cls, inputs: np.dtype[Any]) -> "Binding":
+    def standard(cls, inputs: np.dtype) -> "Binding":
         """That of `(A, B, C, M, K, N)`, the course's own signature."""
         matrices = [ParameterType(inputs, True, True)] * 2 + [ParameterType(_FLOAT, True, False)]
         return bind("ABCMKN", matrices + [ParameterType(_INT, False, False)] * 3, {})
 
     @property
-    def square(self) -> bool:
-        return "size" in self.roles
+    def by_role(self) -> dict[str, Parameter]:
+        pairs = zip(self.roles, self.parameters, strict=True)
+        return {role: parameter for role, parameter in pairs if isinstance(role, str)}
 
     @property
-    def reads_c(self) -> bool:
-        return "beta" in self.roles
-
-    @property
-    def input_dtype(self) -> np.dtype[Any] | None:
+    def input_dtype(self) -> np.dtype | None:
         """That of A; in a task without one, of the first array of floats."""
         if "A" in self.roles:
             return self.parameters[self.roles.index("A")].dtype
         arrays = (each.dtype for each in self.parameters if each.is_pointer and each.dtype)
         return next((each for each in arrays if precision_of(each) != "integer"), None)
 
-    def arguments(self, A: Any, B: Any, C: Any, dims: Dims) -> tuple[Any, ...]:
-        """For dense, row-major matrices."""
-        M, K, N = dims
-        values = {"A": A, "B": B, "C": C, "M": M, "K": K, "N": N, "size": N}
-        return self.given(values | {"lda": K, "ldb": N, "ldc": N, "alpha": 1, "beta": 0})
-
-    def given(self, values: Mapping[str, Any]) -> tuple[Any, ...]:
-        """The kernel's arguments, from a value for each role."""
-        return tuple(
-            values[role] if each.is_pointer and role else _number(each, values.get(role, role))
-            for each, role in zip(self.parameters, self.roles, strict=True)
-        )
-
-
-def _number(parameter: Parameter, value: Any) -> Any:
-    try:
-        if parameter.dtype is not None and parameter.dtype.metadata and not parameter.is_pointer:
-            return encode(np.array([value]), parameter.dtype)[0]
-        return parameter.number_type(value)
-    except (OverflowError, ValueError):
-        raise InputError(f"{value} does not fit in the kernel's `{parameter.name}`.") from None
+    def arguments(self, known: Mapping[str, Buffer | int]) -> list[Argument]:
+        """A role that is not `known` stands for the caller's array or number of that name."""
+        arguments: list[Argument] = []
+        for parameter, role in zip(self.parameters, self.roles, strict=True):
+            value, number = known.get(role, role), parameter.number(role)
+            if isinstance(value, str):
+                arguments.append(Buffer(role) if parameter.is_pointer else number)
+            else:
+                arguments.append(value if isinstance(value, Buffer) else number.converted(value))
+        return arguments
 
 
 def _parameters(
-    names: Sequence[str], types: Sequence[ParameterType], told: Mapping[str, Any]
+    names: Sequence[str], types: Sequence[ParameterType], overrides: Overrides
 ) -> tuple[Parameter, ...]:
     if len(names) != len(types) or not all(names):
         raise InputError(
             "Each parameter of the kernel needs a type and a name, written in its list."
         )
     parameters = tuple(Parameter(name, *each) for name, each in zip(names, types, strict=True))
-    for name in told.keys() - set(names):
+    for name in overrides.keys() - set(names):
         raise InputError(f"The kernel has no parameter `{name}`. It has: {', '.join(names)}.")
     for each in parameters:
-        role = told.get(each.name, "")
+        role = overrides.get(each.name, "")
         if each.dtype is None and not each.is_pointer:
             raise InputError(
                 f"`{each.name}` has a type that cannot be passed; use int or float. If it is a "
@@ -150,16 +140,18 @@ def _parameters(
 
 
 def bind_by_name(
-    names: Sequence[str], types: Sequence[ParameterType], told: Mapping[str, Any]
+    names: Sequence[str], types: Sequence[ParameterType], overrides: Overrides
 ) -> Binding:
-    """For a task: each parameter is given what has its name, unless `told` says otherwise."""
-    return Binding(_parameters(names, types, told), tuple(told.get(name, name) for name in names))
+    """For a task: each parameter is given what has its name, unless `overrides` says otherwise."""
+    return Binding(
+        _parameters(names, types, overrides), tuple(overrides.get(name, name) for name in names)
+    )
 
 
-def bind(names: Sequence[str], types: Sequence[ParameterType], told: Mapping[str, Any]) -> Binding:
-    """Find each parameter's role. `told` holds the reader's own answers, by parameter name."""
-    parameters = _parameters(names, types, told)
-    roles: dict[str, Any] = {each.name: each.role for each in parameters} | dict(told)
+def bind(names: Sequence[str], types: Sequence[ParameterType], overrides: Overrides) -> Binding:
+    """For the product: find each parameter's role from its name."""
+    parameters = _parameters(names, types, overrides)
+    roles: dict[str, Any] = {each.name: each.role for each in parameters} | dict(overrides)
     pointers = [each for each in parameters if each.is_pointer and roles[each.name] != 0]
     if len(pointers) == 3:  # D has a meaning of its own only beside a C.
         roles |= {each.name: None for each in pointers if roles[each.name] == "D"}
@@ -167,9 +159,9 @@ def bind(names: Sequence[str], types: Sequence[ParameterType], told: Mapping[str
         written = [each for each in named if not each.is_const]  # As in (C, out)
         roles |= {written[0].name: "D"} if len(written) == 1 else {}
     numbers = [each for each in parameters if not each.is_pointer]
-    _complete_pointers(pointers, roles, told)
+    _complete_pointers(pointers, roles, overrides)
     sizes = [each.name for each in numbers if roles[each.name] in (*SIZES, None)]
-    if len(sizes) == 1 and sizes[0] not in told and _SIDE.search(sizes[0]):
+    if len(sizes) == 1 and sizes[0] not in overrides and _SIDE.search(sizes[0]):
         roles[sizes[0]] = "size"
 
     for each in parameters:
@@ -180,14 +172,16 @@ def bind(names: Sequence[str], types: Sequence[ParameterType], told: Mapping[str
     if unknown := [name for name, role in roles.items() if role is None]:
         raise _unclear(f"what `{'`, `'.join(unknown)}` should be", unknown, "K")
     # With a size missing, the others' names prove little: (m, n) might be any two of the three.
-    explicit = all(name in told or len(name) > 1 for name in sizes) and {"K", "N"} <= set(given)
+    explicit = all(name in overrides or len(name) > 1 for name in sizes) and {"K", "N"} <= set(
+        given
+    )
     if not ({"M", "K", "N"} <= set(given) or "size" in given or explicit):
         if not sizes:
             raise InputError("The kernel takes no sizes. Give it `int M, int K, int N`.")
-        if not set(sizes) <= told.keys():
+        if not set(sizes) <= overrides.keys():
             raise _unclear(f"which sizes `{'`, `'.join(sizes)}` are", sizes, "K")
 
-    binding = Binding(parameters, tuple(given))
+    binding = Binding(parameters, tuple(given), "size" in given)
     a, b, c = (precision_of(np.dtype(parameters[given.index(role)].dtype)) for role in MATRICES)
     if a != b or binding.input_dtype != parameters[given.index("B")].dtype:
         raise InputError("A and B must have the same type, such as both float, or both half.")
@@ -197,7 +191,7 @@ def bind(names: Sequence[str], types: Sequence[ParameterType], told: Mapping[str
 
 
 def _complete_pointers(
-    pointers: list[Parameter], roles: dict[str, Any], told: Mapping[str, Any]
+    pointers: list[Parameter], roles: dict[str, Any], overrides: Overrides
 ) -> None:
     """Name three pointers whose own names say nothing, where only one of them can be written."""
     outputs = [each for each in pointers if not each.is_const or roles[each.name] == "C"]
@@ -207,7 +201,7 @@ def _complete_pointers(
         outputs = named
     if len(pointers) != 3 or len(outputs) != 1:
         return
-    roles[outputs[0].name] = told.get(outputs[0].name, "C")
+    roles[outputs[0].name] = overrides.get(outputs[0].name, "C")
     free = [role for role in "AB" if role not in roles.values()]
     for each in pointers:
         if roles[each.name] is None and free:

@@ -1,41 +1,32 @@
-"""`rung`: one of the course's kernels, by name."""
-
-from typing import Any, Literal, overload
+"""From a rung's name to its `Kernel`."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..errors import InputError
 from ..kernel import Kernel
-from .auto import AUTO, Auto
-from .base import Row, Rung
-from .fp32 import WarpTiled
+from .auto import AUTO
+from .rung import Rung, RungKernel
 from .table import LADDER, RUNGS
 
 
-def row_named(name: str) -> Row:
+def rung_named(name: str) -> Rung:
     if not isinstance(name, str) or name not in (*RUNGS, "auto"):
-        others = ", ".join(each for each in RUNGS if each not in LADDER)
+        others = ", ".join(other for other in RUNGS if other not in LADDER)
         raise InputError(
             f"There is no rung {name!r}. The rungs are {', '.join(LADDER)}; {others} and auto."
         )
     return RUNGS.get(name, AUTO)
 
 
-@overload
-def rung(name: Literal["auto"], *, dtype: Any = ...) -> Auto: ...
-@overload
-def rung(name: Literal["warp_tiled"], *, dtype: Any = ..., **params: int) -> WarpTiled: ...
-@overload
-def rung(name: str, *, dtype: Any = ..., **params: int) -> Rung: ...
-def rung(name: str, *, dtype: Any = np.float32, **params: int) -> Rung:
+def rung(name: str, *, dtype: DTypeLike = np.float32, **params: int) -> RungKernel:
     """The named rung as a `Kernel`, with `params` in place of its file's `#define` lines.
 
     `"auto"` picks a rung and a tile for each shape. For `wmma`, `mma` and `hopper`,
     `dtype=np.float16` gives the compute-only entry. Where a card has little shared memory, a rung
-    runs with a leaner tile, unless `params` ask for one that fits: see `Kernel.for_card`.
+    runs with a smaller tile, unless `params` ask for one that fits: see `Kernel.for_card`.
     """
-    row = row_named(name)
-    kernel = row.kind(row, dtype)
+    kernel = RungKernel(rung_named(name), dtype)
     return kernel.with_params(**params) if params else kernel
 
 

@@ -1,0 +1,52 @@
+"""The types of number that a kernel's arrays may hold. Arrays may be NumPy's or CuPy's."""
+
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+Array = Any  # NumPy's or CuPy's. The two have no type in common, and CuPy may be absent.
+
+FLOAT, HALF, BFLOAT16 = np.dtype(np.float32), np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)
+
+
+class Format(NamedTuple):
+    """A floating-point format, and what each of NVIDIA's interfaces calls it."""
+
+    dtype: np.dtype
+    unit: float  # The largest relative error of one rounding
+    in_cuda: str  # The C++ types whose elements it is
+    in_cublas: int  # cudaDataType
+    in_tma: str = ""  # CUtensorMapDataType
+
+
+FORMATS = {
+    "fp64": Format(np.dtype(np.float64), 2.0**-53, "double double2", 1),
+    "fp32": Format(FLOAT, 2.0**-24, "float float2 float3 float4", 0, "FLOAT32"),
+    "tf32": Format(FLOAT, 2.0**-11, "", 0),
+    "fp16": Format(HALF, 2.0**-11, "__half __half2", 2, "FLOAT16"),
+    "bf16": Format(BFLOAT16, 2.0**-8, "__nv_bfloat16 __nv_bfloat162", 14, "BFLOAT16"),
+}
+UNITS = {name: form.unit for name, form in FORMATS.items()}
+
+
+def precision_of(dtype: np.dtype) -> str:
+    """A key of FORMATS, or "integer"."""
+    return next((name for name, form in FORMATS.items() if form.dtype == dtype), "integer")
+
+
+def encode(values: Array, dtype: np.dtype) -> Array:
+    """Real numbers, rounded to the type."""
+    with np.errstate(over="ignore"):
+        return values.astype(dtype, copy=False)
+
+
+def decode(stored: Array) -> Array:
+    """The same numbers, in a type that all arithmetic takes."""
+    return stored.astype(FLOAT) if stored.dtype == BFLOAT16 else stored
+
+
+def blank(dtype: np.dtype) -> np.generic:
+    """What memory holds until the kernel writes it: NaN, or an unlikely integer."""
+    is_integer = precision_of(dtype) == "integer"
+    return dtype.type(np.iinfo(dtype).max // 7 * 5 if is_integer else np.nan)

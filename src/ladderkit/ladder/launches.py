@@ -1,0 +1,197 @@
+"""The rungs that take more than one launch of tiles: each function adds a call's to its plan."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..compiler import Program
+from ..compiler.source import support
+from ..device import H100, Device
+from ..dims import Shape, ceil_div
+from ..elements import FLOAT, HALF
+from ..errors import LaunchError
+from ..kernel.kernel import MAX_GRID_ROWS
+from ..plan import Argument, Buffer, Guard, Maps, Plan
+from ..tensor_map import TensorMap
+from . import guards
+from .rung import MAX_SLICES, RungKernel
+
+BLOCKS_PER_SM = 4  # What `slices_to_fill` aims at: as many of tf32_split's as an SM holds.
+FULL_ENOUGH = 1.8  # Tiles for each SM. From here on, a second launch costs more than slices gain.
+SHORTEST_SLICE = 512  # Of the FP16 splits. Below this, adding up slices costs more than they save.
+BOX = TensorMap(64, 64, swizzle=128)  # Of A and B, as in hopper.cuh
+STAGING_BOX = TensorMap(16, 32, 128, "fp32")  # Of C, as in hopper_pipeline.cuh
+
+
+def warp_tiled(kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> None:
+    if kernel.slices == 1:
+        kernel.launch_tiles(plan, A, B, C)
+        return
+    dims = _dims(A, B)
+    grid = kernel.grid(dims)
+    if grid[1] > MAX_GRID_ROWS:
+        raise LaunchError(f"Slicing K is for a small C, of at most {MAX_GRID_ROWS:,} tiles down.")
+    with _in_slices(plan, C, grid[2]) as partial:
+        args = (A, B, partial, *dims, kernel.slice_depth(dims[1]))
+        plan.launch(sliced_program(kernel), grid, kernel.block, args, kernel.shared, main=True)
+
+
+def matvec(kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> None:
+    dims = _dims(A, B)
+    grid = (_tiles(kernel, dims), 1, slices_to_fill(kernel, dims, plan.device))
+    with _in_slices(plan, C, grid[2]) as out:
+        _main(kernel, plan, grid, A, B, out, *dims)
+
+
+def tf32_split(kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> None:
+    """Its guard is in its kernel: a block whose sums are not finite does them again in FP32."""
+    dims = _dims(A, B)
+    grid = (_tiles(kernel, dims), 1, slices_to_fill(kernel, dims, plan.device))
+    plan.flags, plan.guard = (
+        plan.empty((math.prod(grid),), np.int32),
+        Guard(kernel, _blocks_in_fp32),
+    )
+    with _in_slices(plan, C, grid[2]) as out:
+        _main(kernel, plan, grid, A, B, out, *dims, plan.flags)
+
+
+def fp16(kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> None:
+    """wmma and mma. Given float32, the safe entry; given float16, compute-only."""
+    with _as_halves(kernel, plan, A, B, C) as (a, b):
+        kernel.launch_tiles(plan, a, b, C)
+
+
+def hopper(kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> None:
+    dims = _dims(A, B)
+    grid = (_persistent_blocks(kernel, dims, plan.device),)
+    with _as_halves(kernel, plan, A, B, C) as (a, b):
+        _main(kernel, plan, grid, Maps(BOX, [a]), Maps(BOX, [b]), Maps(STAGING_BOX, [C]), *dims)
+
+
+def split(kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> None:
+    dims = _dims(A, B)
+    blocks = _tiles(kernel, dims)
+    slices = _split_slices(blocks, dims[1], plan.device)
+    with _as_split(kernel, plan, A, B, C) as (a, b), _in_slices(plan, C, slices) as out:
+        args = (a.hi, a.lo, b.hi, b.lo, out, *dims, a.pitch, b.pitch, a.peaks, b.peaks)
+        _main(kernel, plan, (blocks, 1, slices), *args)
+
+
+def hopper_split(kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> None:
+    dims = _dims(A, B)
+    slices = _split_slices(_clustered_blocks(kernel, dims), dims[1], plan.device)
+    grid = (_persistent_blocks(kernel, dims, plan.device), 1, slices)
+    with _as_split(kernel, plan, A, B, C) as (a, b), _in_slices(plan, C, slices) as out:
+        maps = Maps(BOX, [a.hi, a.lo]), Maps(BOX, [b.hi, b.lo])
+        _main(kernel, plan, grid, *maps, out, *dims, a.peaks, b.peaks)
+
+
+def _dims(A: Buffer, B: Buffer) -> Shape:
+    return (*A.shape, B.shape[1])
+
+
+def _main(kernel: RungKernel, plan: Plan, grid: tuple[int, ...], *args: Argument | int) -> None:
+    plan.launch(kernel.program, grid, kernel.block, args, kernel.shared, main=True)
+
+
+@contextlib.contextmanager
+def _as_halves(
+    kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer
+) -> Iterator[tuple[Buffer, Buffer]]:
+    if A.dtype == HALF:
+        yield A, B
+    else:
+        a, b, flag = guards.to_halves(plan, A, B)
+        yield a, b
+        _fall_back_if(flag, kernel, plan, A, B, C)
+
+
+@contextlib.contextmanager
+def _as_split(
+    kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer
+) -> Iterator[tuple[guards.SplitMatrix, guards.SplitMatrix]]:
+    a, b, flag = guards.split_inputs(plan, A, B)
+    yield a, b
+    guards.audit(plan, A, B, C, a, b, flag)
+    _fall_back_if(flag, kernel, plan, A, B, C)
+
+
+def _fall_back_if(
+    flag: Buffer, kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer
+) -> None:
+    """Launch `warp_tiled` behind a gate: it multiplies only if `flag[0]` is set by then."""
+    assert kernel.rung.fallback
+    fallback, main = kernel.rung.fallback.default, plan.main
+    fallback.replace(program=gated_program()).launch_tiles(plan, A, B, C, flag)
+    plan.main, plan.flags = main, flag[:1]
+    plan.guard = Guard(fallback, lambda flags: guards.REASONS[flags[0]])
+
+
+def _blocks_in_fp32(flags: np.ndarray) -> str:
+    return (
+        f"{flags.sum():,} of its {flags.size:,} blocks used plain FP32, for they met NaN, "
+        "infinity, a value above 4e+27 or a sum above 4e+24"
+    )
+
+
+@contextlib.contextmanager
+def _in_slices(plan: Plan, C: Buffer, slices: int) -> Iterator[Buffer]:
+    """Where a launch that cuts K into `slices` writes. Afterwards, their sum is in C."""
+    partial = plan.empty((slices, *C.shape), FLOAT) if slices > 1 else C
+    yield partial
+    if slices > 1:
+        sharers = 1 if slices < 4 else 2 if slices <= 8 else 8  # Threads that add up one element
+        block = (256 // sharers, sharers)
+        grid = (ceil_div(C.size, 4 * block[0]),)
+        plan.launch(summing_program(), grid, block, (partial, C, C.size, slices))
+
+
+def _tiles(kernel: RungKernel, dims: Shape) -> int:
+    return math.prod(kernel.task.tiles(kernel, dims))
+
+
+def slices_to_fill(kernel: RungKernel, dims: Shape, device: Device) -> int:
+    """For matvec and tf32_split, unless `split_k` has named a number."""
+    assert kernel.rung.most_slices
+    tiles = _tiles(kernel, dims)
+    if kernel.slices or tiles >= FULL_ENOUGH * device.sms:
+        return kernel.slices or 1
+    wanted = min(BLOCKS_PER_SM * device.sms // tiles, kernel.rung.most_slices(dims[1], tiles))
+    return max(1, min(wanted, MAX_SLICES))
+
+
+def _split_slices(blocks: int, K: int, device: Device) -> int:
+    """Slices fill the GPU when C is small, and their shorter sums also round less.
+
+    A small GPU is filled several times over, so that it rounds about as little as the H100.
+    """
+    places = device.sms * max(1, H100.sms // device.sms)
+    return max(1, min(places // blocks, K // SHORTEST_SLICE))
+
+
+def _clustered_blocks(kernel: RungKernel, dims: Shape) -> int:
+    """One block for each tile, in whole clusters."""
+    down, across = kernel.task.tiles(kernel, dims)
+    cluster: int = kernel.params["CLUSTER"]
+    return across * ceil_div(down, cluster) * cluster
+
+
+def _persistent_blocks(kernel: RungKernel, dims: Shape, device: Device) -> int:
+    """A Hopper block stays on its SM and takes tile after tile: the fewest that finish as soon."""
+    cluster: int = kernel.params["CLUSTER"]
+    work = _clustered_blocks(kernel, dims) // cluster
+    return cluster * ceil_div(work, ceil_div(work, max(1, device.sms // cluster)) or 1)
+
+
+def sliced_program(kernel: RungKernel) -> Program:
+    return support("split_k.cu", "sgemm_split_k", tuple(kernel.params.items()))
+
+
+def gated_program() -> Program:
+    return support("fallback.cu", "sgemm_fallback")
+
+
+def summing_program() -> Program:
+    return support("sum_slices.cu", "sum_slices")

@@ -1,0 +1,102 @@
+"""One instance of a task: the numbers and arrays that a launch is given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from types import ModuleType
+
+import numpy as np
+
+from ..dims import Shape
+from ..elements import Array, blank, decode
+from ..errors import Fault
+
+
+@dataclass(frozen=True)
+class Operand:
+    """An array as the mathematics sees it, and how it lies in memory."""
+
+    start: Array  # What it holds at the launch, already in its type.
+    dtype: np.dtype
+    by_columns: bool = False
+    padding: int = 0  # Unused elements after each row, or column.
+
+    @classmethod
+    def unwritten(cls, shape: tuple[int, ...], dtype: np.dtype) -> "Operand":
+        return cls(np.broadcast_to(blank(dtype), shape), dtype)
+
+    @property
+    def values(self) -> Array:
+        return decode(self.start)
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        *lines, length = self.start.shape[:: -1 if self.by_columns else 1]
+        return (*lines, length + self.padding)
+
+    def within(self, stored: Array) -> Array:
+        """The view of its memory that has the shape of `start`."""
+        used = stored[..., : stored.shape[-1] - self.padding]
+        return used.T if self.by_columns else used
+
+    def store(self, xp: ModuleType, guard: int = 0) -> tuple[Array, Array]:
+        """Fresh memory that holds it, and the same with `guard` blank elements on each side."""
+        size = int(np.prod(self.stored_shape))
+        buffer = xp.empty(size + 2 * guard, self.dtype)
+        buffer[...] = xp.asarray(np.array([blank(self.dtype)]))
+        stored = buffer[guard : guard + size].reshape(self.stored_shape)
+        is_uniform = not any(self.start.strides)  # Then one element is copied, and broadcast.
+        self.within(stored)[...] = xp.asarray(self.start.flat[:1] if is_uniform else self.start)
+        return stored, buffer
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Everything is named as the task names it. An array that is updated in place is in both."""
+
+    sizes: Shape
+    numbers: dict[str, float]
+    inputs: dict[str, Operand]
+    outputs: dict[str, Operand]
+    is_exact: bool = False  # Its inputs are small integers, so no error is allowed.
+    remark: str = ""  # What is unusual about its numbers, to go with any fault
+    warning: str = ""  # Failing it is no fault, and earns only this.
+    answers: dict[str, Array] = field(default_factory=dict)  # Where making it has computed them,
+    known: dict[str, Array] = field(default_factory=dict)  # and from what
+
+    @property
+    def operands(self) -> dict[str, Operand]:
+        return self.inputs | self.outputs
+
+    @property
+    def bytes_moved(self) -> int:
+        """If each input is read once, and each output written once."""
+        return sum(each.start.nbytes for each in (*self.inputs.values(), *self.outputs.values()))
+
+    def from_zeros(self) -> "Problem":
+        """The same, with zeros in each output that is no input."""
+        fresh = {name: out for name, out in self.outputs.items() if name not in self.inputs}
+        zeros = {name: replace(out, start=np.zeros_like(out.start)) for name, out in fresh.items()}
+        return replace(self, outputs=self.outputs | zeros)
+
+    def arrays(self, xp: ModuleType) -> dict[str, Array]:
+        """What a launch is given, in fresh memory."""
+        return {name: operand.store(xp)[0] for name, operand in self.operands.items()}
+
+    def results(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """The outputs, as a launch has left them in `arrays`."""
+        return {name: decode(output.within(arrays[name])) for name, output in self.outputs.items()}
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """A wrong output with all that explains it, on the host."""
+
+    problem: Problem
+    name: str
+    c: Array
+    exact: Array
+    wrong: Array
+    unwritten: Array
+    needs_zeros: bool  # The result is right if it starts as zeros.
+    read_on: int | None  # The line that first reads it
+    cause: Fault | None = None  # What the simulator saw that would explain it
