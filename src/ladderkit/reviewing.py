@@ -226,7 +226,11 @@ def _next_steps(spent: Spending) -> Iterator[Finding]:
     overlap = spent.overall("overlapped_fmas") / issued if issued else 1
     if (overlap < _OVERLAPPED or spent.keeps_stalling) and not ptx.uses("mbarrier"):
         text = f"{overlap:.0%} of its multiply-adds are issued while a copy is in flight"
-        text += ", but other copies are waited for as soon as they start" * (overlap >= _OVERLAPPED)
+        text += (
+            ", but other copies are waited for as soon as they start"
+            if overlap >= _OVERLAPPED
+            else ""
+        )
         text += ". Start loading the next tiles before multiplying these. If it does, "
         text += "does a wait cover the next tiles too?"
         yield spent.finding("no-overlap", "global_load_sectors", text)

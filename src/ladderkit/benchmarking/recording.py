@@ -173,7 +173,7 @@ def replay(
                 key for key, then in run.get("launches", {}).items() if now.get(key, then) != then
             }
             values = {key: value for key, value in run["values"].items() if key not in stale}
-            found += [(values, run["origin"])] * bool(wanted & values.keys())
+            found += [(values, run["origin"])] if wanted & values.keys() else []
     if not found:
         return {}, None
     values, origin = max(found, key=lambda run: (len(wanted & run[0].keys()), -len(run[0])))

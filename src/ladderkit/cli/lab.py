@@ -35,7 +35,7 @@ def open_course(directory: Path | None = None, *, in_place: bool = False) -> int
     if workspace.newer:
         print(_update_notice(workspace, directory))
         # JupyterLab cuts a notification at 140 characters.
-        more = f" and {len(workspace.newer) - 1} more" * (len(workspace.newer) > 1)
+        more = f" and {len(workspace.newer) - 1} more" if len(workspace.newer) > 1 else ""
         notice = (
             f"There is a newer version of {Path(workspace.newer[0]).stem}{more}. The terminal says "
             "how to take it and keep your answers."

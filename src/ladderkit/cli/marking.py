@@ -84,7 +84,7 @@ def mark_submission(exercise: Exercise, submission: Submission) -> Row:
         return Row(submission.shown, NOT_JUDGED, reason)
     rows = {}
     for path, name in choices:
-        label = " in ".join([f"`{name}`"] * bool(name) + [path.name])
+        label = " in ".join(([f"`{name}`"] if name else []) + [path.name])
         row = mark_one(exercise, submission.answers[path], path, submission, name)
         rows[label if label not in rows else row.file] = row
         if row.status == SOLVED:

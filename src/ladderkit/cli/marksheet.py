@@ -22,7 +22,7 @@ def print_rows(exercise: Exercise, rows: Iterable[Row], as_csv: bool) -> list[Ro
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     for row in rows:
         if as_csv:
-            writer.writerows([_titles(exercise)] * (not printed) + [_cells(exercise, row)])
+            writer.writerows(([_titles(exercise)] if not printed else []) + [_cells(exercise, row)])
         else:
             mark = f"{row.mark:g} of {sum(exercise.marks.values()):g}"
             print(f"{row.file}: {row.status}, {mark}. {row.message}".rstrip())

@@ -176,7 +176,7 @@ def compile_afresh(program: Program, arch: str) -> Compiled:
         program.filename,
         {**dict(program.headers), signature.HEADER_NAME: signature.HEADER * probes},
         [*options, *program.options],
-        [program.entry, *[signature.probe(program.entry)] * probes],
+        [program.entry, *([signature.probe(program.entry)] if probes else [])],
         "CUBIN" if to_cubin else "PTX",
     )
     seconds, suspect = _time_limit(to_cubin), "Does a macro, template or unrolled loop run away?"

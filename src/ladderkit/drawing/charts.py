@@ -177,7 +177,7 @@ def roofline(
     canvas = Canvas(f"Roofline of {device.name}")
     roofs = {
         f"{each.name}: corner at {each.flops_per_byte:.0f}": colours.get(each, INK)
-        for each in (device, *others) * bool(others)
+        for each in ((device, *others) if others else ())
     }
     if roofs:
         canvas.legend([*roofs.items()])

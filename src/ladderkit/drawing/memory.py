@@ -103,7 +103,7 @@ def lanes_to_sectors(addresses: Lanes, width: int = 4) -> Picture:
     return canvas.picture(
         f"Of {32 * total:,} bytes moved, {used:,} are wanted",
         "Each underlined box is one 32-byte sector."
-        + " A gap skips untouched memory." * any(jumps),
+        + (" A gap skips untouched memory." if any(jumps) else ""),
     )
 
 

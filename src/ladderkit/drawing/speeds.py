@@ -152,7 +152,11 @@ def ladder(benchmark: Speeds, highlight: Collection[str] = ()) -> Picture:
     groups = (
         ("Plain FP32", [row for row in exact if not row.tensor_cores], BLUE),
         ("FP32 accuracy, emulated on Tensor Cores", [r for r in exact if r.tensor_cores], GREEN),
-        ("Less accurate: FP16 and TF32" + ", on their own scale" * bool(exact), reduced, ORANGE),
+        (
+            "Less accurate: FP16 and TF32" + (", on their own scale" if exact else ""),
+            reduced,
+            ORANGE,
+        ),
     )
     told = []
     for heading, members, colour in groups:
@@ -171,7 +175,9 @@ def ladder(benchmark: Speeds, highlight: Collection[str] = ()) -> Picture:
         told.append(f"{heading}: {', '.join(figures)}")
 
     canvas.y -= 6
-    notes = ["× is the speed over cuBLAS at the same accuracy." + " Dashed: SGEMM." * bool(sgemm)]
+    notes = [
+        "× is the speed over cuBLAS at the same accuracy." + (" Dashed: SGEMM." if sgemm else "")
+    ]
     if benchmark.missing:
         notes.append(f"No recording: {', '.join(benchmark.missing)}.")
     return canvas.picture(". ".join(told), "\n".join([*notes, str(benchmark.origin)]))

@@ -131,7 +131,7 @@ class Grade(Report):
         missed = [
             f"It has {yours} {name}; the budget is {limit}." for name, yours, limit, _ in rows
         ]
-        return " ".join([f"Tier reached: {self.tier}."] * bool(self.exercise.tiers) + missed)
+        return " ".join(([f"Tier reached: {self.tier}."] if self.exercise.tiers else []) + missed)
 
     def _headline(self) -> str:
         if self.right and self.exercise.tiers:
@@ -209,7 +209,7 @@ def assess(exercise: Exercise, kernel: Kernel) -> Grade:
         if result.verdict.ok and exercise.also_scaled_by != 1 and not kernel.trusted:
             scaled = kernel.replace(task=Product(kernel.layout, exercise.also_scaled_by))
             result.verdict = verify(scaled, exercise.dims, live=False)
-            aside += [SCALED.format(exercise.also_scaled_by)] * (not result.verdict.ok)
+            aside += [SCALED.format(exercise.also_scaled_by)] if not result.verdict.ok else []
         if not result.verdict.ok:
             notes = result.verdict.notes  # Advice to change the exercise's terms leads nowhere.
             notes[:] = [
@@ -229,7 +229,7 @@ def assess(exercise: Exercise, kernel: Kernel) -> Grade:
 
     result.failed = exercise.missed(counts)
     result.remarks = [*_advice(result._next(), counts, kernel.source)]
-    result.remarks += [BORROWED] * result.is_borrowed
+    result.remarks += [BORROWED] if result.is_borrowed else []
     return result
 
 

@@ -93,7 +93,7 @@ def ldmatrix_offsets(layout: str, width: int, col: int) -> list[int]:
 
 def _render_swizzle(state: State) -> str:
     layout, width, col = state["layout"], state["width"], state["column"]
-    spare = f", and {8 / (width + 8):.0%} of the tile is padding" * (layout == "padded")
+    spare = f", and {8 / (width + 8):.0%} of the tile is padding" if layout == "padded" else ""
     story = (
         f"One ldmatrix reads 16 rows of 16 halves from column {col}. Rows are {width} wide{spare}."
     )

@@ -91,7 +91,7 @@ class Sweep:
         unit = "GB/s" if isinstance(self.dims, Sizes) else "TFLOP/s"
         unit = next((row.unit for row in self.rows.values()), unit)
         title = f"{self.name}: {unit} at {' × '.join(map(str, self.dims))}"
-        gaps = "\nA dash has no recording." * bool(self.rows and "–" in cells.values())
+        gaps = "\nA dash has no recording." if self.rows and "–" in cells.values() else ""
         return pictures.heat_map(cells, title, ", ".join(down), across, self.caption + gaps)
 
     def _repr_html_(self) -> str:

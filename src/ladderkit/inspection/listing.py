@@ -52,7 +52,7 @@ class Listing:
         for gutter, line in zip(self._gutters(), self.lines, strict=True):
             row = f'<span class="lk-gutter" style="color:#7d8590">{gutter}</span>{line.html}\n'
             tint = f' style="background-color:{_TINTS[line.sign]}"' if line.sign else ""
-            gone = " lk-gone" * (line.sign == "-" or line is _GAP)  # Copy leaves these out.
+            gone = " lk-gone" if line.sign == "-" or line is _GAP else ""  # Copy leaves these out.
             rows.append(f'<span class="lk-line{gone}"{tint}>{row}</span>')
         # JupyterLab and the book both colour Pygments' classes, in light and in dark.
         return (
@@ -104,7 +104,7 @@ def _select(text: str, names: Sequence[str], language: str = "cuda") -> list[Lin
     for name, is_kernel, span in _definitions(text):
         if name in names or (is_kernel and "__global__" in names):
             apart = chosen and chosen[-1].number != span.start
-            chosen += [Line(None, "", "")] * bool(apart) + lines[span.start : span.stop]
+            chosen += ([Line(None, "", "")] if apart else []) + lines[span.start : span.stop]
     return chosen
 
 
@@ -135,7 +135,7 @@ def diff(a: Source, b: Source, function: Names = None, context: int = 2) -> List
     )
     lines: list[Line] = []
     for group in matcher.get_grouped_opcodes(context):
-        lines += [_GAP] * bool(lines)
+        lines += [_GAP] if lines else []
         for action, old_from, old_to, new_from, new_to in group:
             if action == "equal":
                 lines += new[new_from:new_to]

@@ -88,8 +88,11 @@ def fragments(kernel: Kernel | str = "wmma") -> Picture:
         f"{rows} fragments of A and {cols} of B frame {rows} × {cols} fragments of sums",
         f"One warp's {WM} × {WN} tile, for 16 values of k. Each box is a 16 × 16 matrix, spread "
         f"over the registers of 32 lanes; each product is {16**3:,} multiply-adds."
-        + " Here a and b each have a hi and a lo half, and take three products."
-        * (kernel.name == "split"),
+        + (
+            " Here a and b each have a hi and a lo half, and take three products."
+            if kernel.name == "split"
+            else ""
+        ),
     )
 
 
@@ -240,5 +243,5 @@ def split_bits(x: float = math.pi) -> Picture:
         f"x is {x:.9g}, hi is {hi:.9g} and lo is {lo:.9g}",
         f"Bits of equal value share a column. hi alone is off by {abs(1 - hi / x):.1e} of x; "
         + (f"hi + lo by {abs(1 - (hi + lo) / x):.1e}." if hi + lo != x else "hi + lo is exact.")
-        + " lo has the other sign because hi was rounded away from zero." * (lo * x < 0),
+        + (" lo has the other sign because hi was rounded away from zero." if lo * x < 0 else ""),
     )

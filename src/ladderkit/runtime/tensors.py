@@ -28,8 +28,11 @@ def stream_for(stream: Any, *values: Any) -> Any:
         if not (hasattr(stream, "launch_host_func") or hasattr(stream, "cuda_stream")):
             raise InputError(
                 f"stream must be a cupy.cuda.Stream, or PyTorch's, not {type(stream).__name__}."
-                + " To have lk.sgemm write into an array, pass it as out=."
-                * hasattr(stream, "shape")
+                + (
+                    " To have lk.sgemm write into an array, pass it as out=."
+                    if hasattr(stream, "shape")
+                    else ""
+                )
             )
     elif "torch" in sys.modules:
         for value in values:

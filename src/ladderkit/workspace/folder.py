@@ -123,7 +123,7 @@ class Workspace:
             self._hand_out(name, found if is_unsigned and not self._is_open() else None, version)
         elif not (origin := self._origin(name, found)).is_exactly(found):
             self.edited.append(name)
-            self.newer += [name] * (not origin.is_exactly(published))
+            self.newer += [name] if not origin.is_exactly(published) else []
         elif self._may_replace():
             if not self._is_certain:
                 self._set_aside(name, found)
@@ -222,7 +222,7 @@ class Workspace:
         if (mine := notebooks.parse(found)) and (ours := notebooks.parse(new)):
             merged, kept = merging.merge(mine, ours, origin)
             new = notebooks.serialized(merged)
-        cells = f", with {kept} cell{'s' * (kept > 1)} of yours" * bool(kept)
+        cells = f", with {kept} cell{'s' * (kept > 1)} of yours" if kept else ""
         return new, f"{cells}. Your earlier copy is {place}."
 
 

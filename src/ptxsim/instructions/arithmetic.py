@@ -127,7 +127,7 @@ def set_predicate(instruction: Instruction, mods: Modifiers) -> Step:
             answers = [logic(answer, other) for answer in answers]
         return answers if both else answers[0]
 
-    step = _step(instruction, (run, [mods.type] * 2 + ["pred"] * bool(logic)))
+    step = _step(instruction, (run, [mods.type] * 2 + (["pred"] if logic else [])))
     left, right = (reader(side, mods.type) for side in instruction.operands[1:3])
 
     def watched(resident: "ResidentBlocks") -> None:
@@ -155,7 +155,7 @@ def set_value(instruction: Instruction, mods: Modifiers) -> Step:
         )
 
     return _step(
-        instruction, (floats.on_each_half(run, source), [source] * 2 + ["pred"] * bool(logic))
+        instruction, (floats.on_each_half(run, source), [source] * 2 + (["pred"] if logic else []))
     )
 
 
