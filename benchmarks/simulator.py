@@ -15,8 +15,6 @@ from functools import partial
 import numpy as np
 
 import ladderkit as lk
-from ladderkit.display import Table
-from ladderkit.sim import Simulator
 
 ENDLESS = """
 extern "C" __global__ void endless(const float* A, const float* B, float* C, int M, int K, int N) {
@@ -31,20 +29,23 @@ extern "C" __global__ void endless(const float* A, const float* B, float* C, int
 
 def checked_product(name: str, size: int) -> None:
     A, B, C = np.random.default_rng(0).normal(size=(3, size, size)).astype(np.float32)
-    lk.rung(name).run_on(Simulator(), A, B, C, (size,) * 3)
+    lk.rung(name).run_on(lk.sim.Simulator(), A, B, C, (size,) * 3)
     assert np.allclose(C, A @ B, atol=1e-3)
 
 
-def verify_typical() -> None:
-    assert lk.verify(lk.Kernel(lk.rung("tiled").source, block=(32, 32), tile=(32, 32))).ok
+def tiled() -> lk.Kernel:
+    return lk.Kernel(lk.rung("tiled").source, block=(32, 32), tile=(32, 32))
 
 
-def verify_hopper() -> None:
+def hopper() -> lk.Kernel:
     """As a reader's own kernel, which gets more shapes than a rung."""
     rung, maps = lk.rung("hopper"), dict.fromkeys("AB", lk.TensorMap())
     maps["C"] = lk.TensorMap(16, 32, dtype="fp32")
-    kernel = lk.Kernel(rung.source, rung.block, rung.tile, rung.shared, grid=2, tensor_maps=maps)
-    assert lk.verify(kernel, live=False).ok
+    return lk.Kernel(rung.source, rung.block, rung.tile, rung.shared, grid=2, tensor_maps=maps)
+
+
+def verify(make: Callable[[], lk.Kernel]) -> None:
+    assert lk.verify(make(), live=False).ok
 
 
 def report_hang() -> None:
@@ -53,8 +54,10 @@ def report_hang() -> None:
 
 def main() -> int:
     tasks: list[tuple[str, Callable[[], object], float]] = [
-        ("verify a tiled kernel", verify_typical, 3),
-        ("verify hopper", verify_hopper, 10),
+        ("verify a tiled kernel", partial(verify, tiled), 3),
+        ("then review it", lambda: lk.review(tiled()), 1),
+        ("verify hopper", partial(verify, hopper), 10),
+        ("then review it", lambda: lk.review(hopper()), 2),
         ("report an endless loop", report_hang, 10),
     ]
     for name in ("naive", "tiled", "register_tiled", "warp_tiled"):
@@ -67,10 +70,12 @@ def main() -> int:
         start = time.perf_counter()
         task()
         seconds = time.perf_counter() - start
-        rows.append([label, f"{seconds:.1f} s", f"{aim} s" if aim < math.inf else ""])
+        rows.append([label, f"{seconds:.2f} s", f"{aim} s" if aim < math.inf else ""])
         missed |= seconds > aim
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(Table(["task", "took", "aim"], [*rows, ["peak memory", f"{peak:.0f} MiB", "1024 MiB"]]))
+    print(
+        lk.Table(["task", "took", "aim"], [*rows, ["peak memory", f"{peak:.0f} MiB", "1024 MiB"]])
+    )
     return int(missed or peak > 1024)
 
 

@@ -22,7 +22,7 @@ def verify(k: Kernel | str, dims: object = None, *, live: bool = True) -> verifi
     `dims` is one shape `(M, K, N)` or a list of them; by default, small and awkward ones. For a
     kernel with a task, a shape is a dict of sizes, and the default is the task's cases.
     A kernel of your own runs in the simulator first, and on a GPU only if it passes there.
-    `live=False` leaves your card out of it: the verdict is the simulator's, the same everywhere.
+    `live=False` leaves your GPU out of it: the verdict is the simulator's, the same everywhere.
     """
     return verification.verify(as_kernel(k), dims, live=live)
 
@@ -49,14 +49,14 @@ def occupancy(kernel: Kernel | str, device: Device | str | None = None) -> fitti
 
 
 def ptx(kernel: Kernel | str, device: Device | str | None = None) -> str:
-    """The text of a kernel's PTX: by default that which the simulator runs, else a card's."""
+    """The text of a kernel's PTX: by default that which the simulator runs, else a GPU's."""
     return disassembly.ptx(as_kernel(kernel), device)
 
 
 def sass(kernel: Kernel | str, device: Device | str | None = None) -> disassembly.Sass:
-    """The machine code that a kernel becomes for a card. It needs no GPU.
+    """The machine code that a kernel becomes for a GPU. It needs no GPU.
 
-    By default that is the book's H100, or the card in LADDERKIT_CARD if it can run the kernel.
+    By default that is the book's H100, or the GPU in LADDERKIT_CARD if it can run the kernel.
     `sass("tiled").count("LDS.128")` counts an opcode, `.excerpt("LDS")` shows a few lines, and
     `.main_loop()` narrows either to the loop that does the multiplying.
     """

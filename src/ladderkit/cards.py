@@ -30,11 +30,19 @@ def _card(
     kib, threads, blocks = _CAPABILITIES[capability]
     reserved = 1024 if capability >= (8, 0) else 0
     return replace(
-        H100, name=name, capability=capability, sms=sms, shared_per_block=1024 * kib - reserved,
-        shared_per_sm=1024 * kib, reserved_shared=reserved, threads_per_sm=threads,
-        blocks_per_sm=blocks, l2_bytes=int(l2_mib * 2**20), clock_hz=mhz * 1e6,
+        H100,
+        name=name,
+        capability=capability,
+        sms=sms,
+        shared_per_block=1024 * kib - reserved,
+        shared_per_sm=1024 * kib,
+        reserved_shared=reserved,
+        threads_per_sm=threads,
+        blocks_per_sm=blocks,
+        l2_bytes=int(l2_mib * 2**20),
+        clock_hz=mhz * 1e6,
         bytes_per_second=gbps * 1e9,
-    )  # fmt: skip
+    )
 
 
 CARDS = {
@@ -64,5 +72,5 @@ def listed(name: str) -> Device | None:
     """The card of that short name, or that its driver would call so."""
     wanted = model(name)
     return next(
-        (each for key, each in CARDS.items() if wanted in map(model, (key, each.name))), None
+        (device for key, device in CARDS.items() if wanted in map(model, (key, device.name))), None
     )

@@ -9,7 +9,7 @@ MAX_STATIC_SHARED = 48 * 1024
 
 @dataclass(frozen=True)
 class Device:
-    """One card. Sizes are in bytes; an SM is one of its multiprocessors."""
+    """One GPU. Sizes are in bytes; an SM is one of its multiprocessors."""
 
     name: str
     capability: tuple[int, int]
@@ -35,7 +35,7 @@ class Device:
 
     @property
     def has_tensor_cores(self) -> bool:
-        # The GTX 16 and T-series cards share sm_75 with the T4, but only emulate its Tensor Cores.
+        # The GTX 16 and T-series GPUs share sm_75 with the T4, but only emulate its Tensor Cores.
         emulated = ("GTX 16", " MX4", " MX5", " T400", " T5", " T600", " T1000", " T1200", " T2000")
         return self.capability >= (7, 0) and not any(part in self.name for part in emulated)
 
@@ -61,12 +61,12 @@ class Device:
         return self.sms * self.clock_hz / (2 if self.capability == (7, 5) else 1)
 
 
-def read_device(card: Any) -> Device:
+def read_device(device: Any) -> Device:
     """Ask the driver about a `cupy.cuda.Device`."""
     from cupy.cuda import runtime
 
-    facts = card.attributes
-    properties = runtime.getDeviceProperties(card.id)
+    facts = device.attributes
+    properties = runtime.getDeviceProperties(device.id)
     return Device(
         name=properties["name"].decode(),
         capability=(properties["major"], properties["minor"]),
@@ -83,7 +83,7 @@ def read_device(card: Any) -> Device:
     )
 
 
-# The card that the book was recorded on, as its driver describes it.
+# The GPU that the book was recorded on, as its driver describes it.
 H100 = Device(
     name="NVIDIA H100 80GB HBM3",
     capability=(9, 0),
@@ -99,11 +99,11 @@ H100 = Device(
     bytes_per_second=3.35232e12,
 )
 
-# The simulator runs sm_80's instructions within that card's limits, so every recorded tile runs.
+# The simulator runs sm_80's instructions within that GPU's limits, so every recorded tile runs.
 # It also runs Hopper's for a kernel that needs them, though `auto` never chooses one there.
 SIMULATED = replace(H100, name="the simulator", capability=(8, 0))
 
 
-def simulated(card: Device) -> Device:
+def simulated(device: Device) -> Device:
     """What the simulator is when it stands in for `card`."""
-    return SIMULATED if card.is_hopper else replace(card, name=f"{card.name} (simulated)")
+    return SIMULATED if device.is_hopper else replace(device, name=f"{device.name} (simulated)")

@@ -20,7 +20,7 @@ class Sizes(Shape):
     names: tuple[str, ...]
 
     @classmethod
-    def of(cls, named: Mapping[str, Any]) -> "Sizes":
+    def of(cls, named: Mapping[str, object]) -> "Sizes":
         sizes = cls(named.values())
         sizes.names = tuple(named)
         return sizes

@@ -122,8 +122,8 @@ class Spending:
         wavefronts = self.rate("shared_wavefronts") - self.rate("async_copy_wavefronts")
         rates = (self.rate("global_sectors"), wavefronts)
         shares = (self.share("fma_instructions", "instructions"), self.whole.overlap_share)
-        sectors, passes = (f"{each:.1f}" if self.work else each for each in rates)
-        fmas, overlap = (f"{each:.0%}" for each in shares)
+        sectors, passes = (f"{rate:.1f}" if self.work else rate for rate in rates)
+        fmas, overlap = (f"{share:.0%}" for share in shares)
         if needs_hopper(self.kernel.program):  # What its engines do is in neither count.
             passes = overlap = "not counted"
         fit = self.fit
@@ -141,7 +141,10 @@ class Spending:
         """Put on the line that has most of `count`, after taking away `less`."""
         counts, others = self.by_line(count), self.by_line(less) if less else {}
         if not any(counts.values()):  # It is all outside the loop.
-            counts = {line: getattr(each, count) for line, each in self.whole.by_line.items()}
+            counts = {
+                line: getattr(spent_there, count)
+                for line, spent_there in self.whole.by_line.items()
+            }
         line = max(counts, key=lambda line: counts[line] - others.get(line, 0))
         return Finding(kind, line or None, f"{text} See {CURES[kind]}.")
 
@@ -195,7 +198,7 @@ def _next_steps(spent: Spending) -> Iterator[Finding]:
     if not spent.work:
         given = spent.kernel.make_problem(spent.whole.dims).inputs.values()
         useful = spent.total("global_load_sectors") - spent.total("scattered_sectors")
-        if (times := 32 * useful / max(1, sum(each.start.nbytes for each in given))) >= 1.9:
+        if (times := 32 * useful / max(1, sum(operand.start.nbytes for operand in given))) >= 1.9:
             text = (
                 f"It reads {times:.1f} times the bytes of its inputs. Keep what it reads again in "
                 "registers or shared memory."
@@ -212,7 +215,7 @@ def _next_steps(spent: Spending) -> Iterator[Finding]:
     if sectors - spent.rate("scattered_sectors") > most_sectors or not has_tiles:
         text = (
             f"It reads {sectors:,.1f} global sectors for 1,000 multiply-adds. Let a block share "
-            f"{'larger ' * has_tiles}tiles of A and B in shared memory."
+            f"{'larger ' if has_tiles else ''}tiles of A and B in shared memory."
         )
         yield spent.finding("global-reuse", "global_load_sectors", text)
     if spent.rate("shared_load_minimum_wavefronts") > most_wavefronts:
@@ -248,7 +251,7 @@ def _next_steps(spent: Spending) -> Iterator[Finding]:
 
 def _wastes(spent: Spending) -> list[Finding]:
     """Its mistakes and the next idea: for an FP32 product in the ladder's order, else by size."""
-    found = [each for _, each in sorted(_mistakes(spent), key=lambda pair: -pair[0])]
+    found = [mistake for _, mistake in sorted(_mistakes(spent), key=lambda pair: -pair[0])]
     found += list(_next_steps(spent))[:1]
     if not spent.is_fp32_product:
         return found
@@ -259,7 +262,7 @@ def _wastes(spent: Spending) -> list[Finding]:
     is_mostly_scattered = spent.share("scattered_sectors", "global_sectors") > 2 / 3
     if not (is_mostly_scattered or spent.has_many("scattered_sectors", _MANY_SCATTERED)):
         rank["uncoalesced"] = rank["no-overlap"] + 0.5
-    return sorted(found, key=lambda each: rank[each.kind])
+    return sorted(found, key=lambda finding: rank[finding.kind])
 
 
 @functools.cache
@@ -300,20 +303,18 @@ class Review(Report):
         what = "the waste to remove next is" if kind in CURES else "first mend its fault,"
         return f"{self._kernel.label}: {what} {kind}."
 
-    def _texts(self) -> list[str]:
-        return [
-            f"{each.kind} · line {each.line}\n{quote(self._source, each.line)}\n{each.message}"
-            if each.line
-            else f"{each.kind}\n{each.message}"
-            for each in self.findings
-        ]
+    def _text(self, finding: Finding) -> str:
+        if not (line := finding.line):
+            return f"{finding.kind}\n{finding.message}"
+        return f"{finding.kind} · line {line}\n{quote(self._source, line)}\n{finding.message}"
 
     @property
     def _source(self) -> str:
         return self._spent.whole.source if self._spent else self._kernel.source
 
     def _sections(self, as_html: bool) -> list[object]:
-        return [*self._texts(), self.table] if self._spent else [*self._texts()]
+        texts = map(self._text, self.findings)
+        return [*texts, self.table] if self._spent else [*texts]
 
     def _gap(self) -> str:
         return "\n\n"

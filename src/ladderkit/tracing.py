@@ -94,7 +94,7 @@ class Trace(Tabular, LaunchCounts):
                 if lines
                 else f"{self.label} has no {what}."
             )
-        return max(matches, key=lambda each: (each.cost / each.ideal, each.cost))
+        return max(matches, key=lambda access: (access.cost / access.ideal, access.cost))
 
     def draw(
         self, line: int | str | None = None, space: str | None = None, kind: str | None = None

@@ -27,8 +27,8 @@ def pretend(monkeypatch):
     monkeypatch.delenv("LADDERKIT_BACKEND", raising=False)
     monkeypatch.setattr(compiler, "version", lambda: (13, 0))
     monkeypatch.setattr(compiler, "architectures", lambda: [75, 80, 90])
-    monkeypatch.setattr(doctor, "_headers", lambda _: doctor.Finding("headers", "Here."))
-    monkeypatch.setattr(doctor, "_trial", lambda _: doctor.Finding("backend", "Works."))
+    monkeypatch.setattr(doctor, "_headers", lambda _: doctor.Check("headers", "Here."))
+    monkeypatch.setattr(doctor, "_trial", lambda _: doctor.Check("backend", "Works."))
     monkeypatch.setattr(doctor.metadata, "version", lambda _: "14")
 
     def examine(driver, cupys=("cupy-cuda13x",)):

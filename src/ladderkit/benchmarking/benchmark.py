@@ -43,7 +43,7 @@ def benchmark(
         rows = measure_rows(kernels, precisions, dims, warmup, repeats)
     origin = Origin.here()
     values = {row.key: row.saved() for row in rows}
-    recording.store("benchmark", dims, values, origin, {each.key: [each] for each in kernels})
+    recording.store("benchmark", dims, values, origin, {kernel.key: [kernel] for kernel in kernels})
     return Benchmark(dims, tuple(rows), origin)
 
 
@@ -64,7 +64,7 @@ def _replay(kernels: list[Kernel], precisions: list[str], dims: Shape) -> Benchm
     baselines = {cublas.LABELS[precision]: cublas.LABELS[precision] for precision in precisions}
     ours = {kernel.key: kernel.label for kernel in kernels}
     values, origin = recording.replay(
-        "benchmark", dims, ours or baselines, {each.key: [each] for each in kernels}
+        "benchmark", dims, ours or baselines, {kernel.key: [kernel] for kernel in kernels}
     )
     copies = (values[key]["baseline"] for key in ours if key in values)
     labels = {**baselines, **{key: key for key in copies}, **ours}

@@ -83,22 +83,22 @@ class Profile(Tabular):
         for other in others:
             require("others", other, Profile, "what lk.profile gives")
         rows = [
-            [name.replace("_", " "), *(_figure(each.counters.get(name)) for each in profiles)]
+            [name.replace("_", " "), *(_figure(profile.counters.get(name)) for profile in profiles)]
             for name in COUNTERS
             if name in (only or COUNTERS)
         ] + [
-            [f"stall: {why} ({name})", *(_figure(each.stalls.get(name)) for each in profiles)]
+            [f"stall: {why} ({name})", *(_figure(profile.stalls.get(name)) for profile in profiles)]
             for name, why in STALLS.items()
             if name in (only or STALLS)
         ]
         notes = dict.fromkeys(
-            f"ncu, {spell_sizes(each.dims)}. "
-            + f"{each.origin or NO_RECORDING} {each.note}".strip()
-            for each in profiles
+            f"ncu, {spell_sizes(profile.dims)}. "
+            + f"{profile.origin or NO_RECORDING} {profile.note}".strip()
+            for profile in profiles
         )
-        found = any(each.origin for each in profiles)
+        found = any(profile.origin for profile in profiles)
         return Table(
-            ["", *(each.label for each in profiles)], rows if found else [], "\n".join(notes)
+            ["", *(profile.label for profile in profiles)], rows if found else [], "\n".join(notes)
         )
 
     def _table(self) -> Table:
@@ -143,11 +143,25 @@ def _run_ncu(kernel: Kernel, dims: Shape) -> tuple[dict[str, float], dict[str, f
         job = Path(folder, "job")
         job.write_bytes(pickle.dumps((plan, kernel.task.timed_problem(kernel.types, dims))))
         command = [
-            ncu, "--clock-control", "none", "--csv", "--print-units", "base",
-            "--kernel-name-base", "mangled", "--kernel-name", symbol, "--launch-count", "1",
-            "--metrics", ",".join([*metrics.values(), *stalls.values()]),
-            sys.executable, "-c", f"from {__name__} import run_job; run_job()", str(job),
-        ]  # fmt: skip
+            ncu,
+            "--clock-control",
+            "none",
+            "--csv",
+            "--print-units",
+            "base",
+            "--kernel-name-base",
+            "mangled",
+            "--kernel-name",
+            symbol,
+            "--launch-count",
+            "1",
+            "--metrics",
+            ",".join([*metrics.values(), *stalls.values()]),
+            sys.executable,
+            "-c",
+            f"from {__name__} import run_job; run_job()",
+            str(job),
+        ]
         path = os.pathsep.join(filter(None, [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]))
         environment = {**os.environ, "PYTHONPATH": path}
         try:
@@ -168,7 +182,7 @@ def _run_ncu(kernel: Kernel, dims: Shape) -> tuple[dict[str, float], dict[str, f
 
 
 def counters_of(device: Device) -> dict[str, str]:
-    """ncu's name for each counter on that card."""
+    """ncu's name for each counter on that GPU."""
     return COUNTERS | _RENAMED_IN_SM_120 if device.capability >= (12, 0) else COUNTERS
 
 

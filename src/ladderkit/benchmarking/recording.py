@@ -45,13 +45,13 @@ class Origin:
     driver: str = ""
     libraries: dict[str, str] = field(default_factory=dict)
     recorded: bool = False  # True when it was not measured by this process.
-    rehearsed: str = ""  # The card whose limits and PTX it kept to, if not its own.
-    limits: dict[str, Any] = field(default_factory=dict)  # Of a card that is not in the table
+    rehearsed: str = ""  # The GPU whose limits and PTX it kept to, if not its own.
+    limits: dict[str, Any] = field(default_factory=dict)  # Of a GPU that is not in the table
 
     def __str__(self) -> str:
         said = f"{'Recorded' if self.recorded else 'Measured'} on {self.card}, {self.date}."
         caveat = f" It was rehearsing {self.rehearsed}, whose speed this does not show."
-        return said + caveat * bool(self.rehearsed)
+        return said + caveat if self.rehearsed else said
 
     def saved(self) -> dict[str, Any]:
         optional = ("rehearsed", "limits")
@@ -59,7 +59,7 @@ class Origin:
 
     @property
     def device(self) -> Device:
-        """The card, from the table or else as its driver described it."""
+        """The GPU, from the table or else as its driver described it."""
         if self.limits:
             return Device(**{**self.limits, "capability": tuple(self.limits["capability"])})
         try:
@@ -118,7 +118,7 @@ def is_on() -> bool:
 
 
 def _launches(kernels: Sequence[Kernel], dims: Shape | None) -> str:
-    """A hash of what these kernels would launch on the book's card.
+    """A hash of what these kernels would launch on the book's GPU.
 
     A key holds a kernel's code and tile. This holds its rules: whom it hands over to, and its grid.
     """
@@ -142,7 +142,7 @@ def store(
         return
     run = {"format_version": FORMAT_VERSION, "label": label, "dims": dims}
     name = hashlib.sha256(json.dumps([run, sorted(values)]).encode()).hexdigest()[:12]
-    launches = {key: _launches(each, dims) for key, each in (kernels or {}).items()}
+    launches = {key: _launches(group, dims) for key, group in (kernels or {}).items()}
     Path(_destination()).mkdir(parents=True, exist_ok=True)
     text = json.dumps({**run, "origin": origin.saved(), "values": values, "launches": launches})
     write_atomically(Path(_destination(), f"{name}.json"), text + "\n")
@@ -165,7 +165,7 @@ def replay(
     A value is left out if its `kernels` would now launch something else.
     """
     wanted, shape = set(keys), list(dims) if dims else None
-    now = {key: _launches(each, dims) for key, each in (kernels or {}).items()}
+    now = {key: _launches(group, dims) for key, group in (kernels or {}).items()}
     found = []
     for run in _runs(RECORDINGS):
         if (run["label"], run["dims"]) == (label, shape):
@@ -173,7 +173,8 @@ def replay(
                 key for key, then in run.get("launches", {}).items() if now.get(key, then) != then
             }
             values = {key: value for key, value in run["values"].items() if key not in stale}
-            found += [(values, run["origin"])] if wanted & values.keys() else []
+            if wanted & values.keys():
+                found.append((values, run["origin"]))
     if not found:
         return {}, None
     values, origin = max(found, key=lambda run: (len(wanted & run[0].keys()), -len(run[0])))
@@ -197,7 +198,7 @@ class Measurement(Tabular):
         return Table(["", *columns], cells, caption)
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     if not isinstance(value, float):
         return value
     return round(value) if 1000 <= abs(value) < 1e12 else f"{value:.3g}"

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -50,7 +50,7 @@ class Row:
     def unit(self) -> str:
         return "GB/s" if self.gbps else "TFLOP/s"
 
-    def saved(self) -> dict[str, Any]:
+    def saved(self) -> dict[str, object]:
         return {name: value for name, value in asdict(self).items() if value or name != "gbps"}
 
     @property
@@ -92,7 +92,7 @@ class Benchmark(Tabular):
 
     @property
     def card(self) -> Device:
-        """The card whose speeds these are. For a recording, that may not be yours."""
+        """The GPU whose speeds these are. For a recording, that may not be yours."""
         return self.origin.device if self.origin else H100
 
     def table(self) -> Table:
@@ -104,7 +104,7 @@ class Benchmark(Tabular):
             label = row.label + (f" → {row.ran}" if row.fallback else "")
             if row.fallback:
                 notes.append(f"{row.label} fell back to {row.ran}: {row.fallback}.")
-            elif row.ran not in row.label:  # auto's rung, or a rung's tile for this card
+            elif row.ran not in row.label:  # auto's rung, or a rung's tile for this GPU
                 notes.append(f"{row.label} chose {row.ran}.")
             ratio = f"{row.ratio:.2f} × {row.baseline.removeprefix('cuBLAS ').split(',')[0]}"
             time = f"{row.ms:.4g} ±{row.spread / 2:.1%}"
@@ -143,7 +143,7 @@ class Benchmark(Tabular):
         )
 
     def save(self, path: str | Path) -> None:
-        """Write JSON with the format version, card, driver, libraries, date and kernels' hash."""
+        """Write JSON with the format version, GPU, driver, libraries, date and kernels' hash."""
         try:
             write_atomically(path, self.to_json() + "\n")
         except (OSError, TypeError, ValueError) as error:

@@ -32,7 +32,7 @@ class Unpacker:
 
     def unpack(self, path: Path) -> Path:
         """A new folder with what the zip holds."""
-        depth = 1 + max(self._depths.get(each, 0) for each in path.parents)
+        depth = 1 + max(self._depths.get(folder, 0) for folder in path.parents)
         if depth > MAX_DEPTH:
             raise InputError(f"{path.name} is a zip inside a zip inside a zip, and is not opened.")
         if path.is_symlink():
@@ -43,7 +43,7 @@ class Unpacker:
             with zipfile.ZipFile(path) as archive:
                 members = archive.infolist()
                 # A member is never read past its stated size, so the sizes can be trusted.
-                size = sum(each.file_size for each in members if self._is_wanted(each))
+                size = sum(member.file_size for member in members if self._is_wanted(member))
                 self._spend(path, len(members), size, depth)
                 for member in members:
                     _extract(archive, member, folder, self._is_wanted(member))

@@ -80,7 +80,7 @@ def _handed_in(name: str) -> re.Match[str] | None:
 
 def _entries(folder: Path) -> list[Path]:
     try:
-        return sorted(each for each in folder.iterdir() if not is_hidden(each.name))
+        return sorted(child for child in folder.iterdir() if not is_hidden(child.name))
     except OSError as error:
         raise InputError(f"Cannot read {folder}: {error.strerror}.") from error
 
@@ -115,7 +115,7 @@ def _is_host_program(path: Path) -> bool:
 
 
 def _without_host_programs(answers: Collection[Path]) -> list[Path]:
-    return [each for each in answers if not _is_host_program(each)] or list(answers)
+    return [answer for answer in answers if not _is_host_program(answer)] or list(answers)
 
 
 def _is_repository(path: Path) -> bool:
@@ -125,10 +125,10 @@ def _is_repository(path: Path) -> bool:
 def _has_groups(folder: Path) -> bool:
     """Whether something in it is known to be one student's."""
     return any(
-        _handed_in(each.name)
-        or _is_zip(each)
-        or (_is_folder(each) and (_is_repository(each) or _has_groups(each)))
-        for each in _entries(folder)
+        _handed_in(entry.name)
+        or _is_zip(entry)
+        or (_is_folder(entry) and (_is_repository(entry) or _has_groups(entry)))
+        for entry in _entries(folder)
     )
 
 
@@ -156,8 +156,10 @@ class Classroom:
                 self._add(path, shown, is_listed=True)
         if not self.submissions:
             raise InputError(f"There is no .cu file or notebook in {', '.join(arguments)}.")
-        for each in self.submissions:
-            each.answers = {x: each.answers[x] for x in _without_host_programs(each.answers)}
+        for submission in self.submissions:
+            submission.answers = {
+                x: submission.answers[x] for x in _without_host_programs(submission.answers)
+            }
 
     def _add_entries(self, folder: Path, shown: str) -> None:
         for entry in _entries(folder):
@@ -182,16 +184,18 @@ class Classroom:
     def _add_folder(self, folder: Path, shown: str) -> None:
         """One whose name does not say whether it is a student's, or holds many."""
         files, name = list(_files_in(folder)), Path(shown).name.removesuffix(".zip")
-        answers = _without_host_programs([each for each in files if _is_answer(each)])
-        if _has_groups(folder) or len({each.parent for each in answers}) > 1:
+        answers = _without_host_programs([file for file in files if _is_answer(file)])
+        if _has_groups(folder) or len({answer.parent for answer in answers}) > 1:
             self._add_entries(folder, shown)
         elif len(answers) > 1:
-            for each in answers:
-                place = f"{shown}/{each.relative_to(folder).as_posix()}"
-                self.submissions.append(Submission(place, each.stem, {each: place}, beside=folder))
-            others = [each for each in files if each.suffix.lower() not in (*ANSWERS, *HEADERS)]
+            for answer in answers:
+                place = f"{shown}/{answer.relative_to(folder).as_posix()}"
+                self.submissions.append(
+                    Submission(place, answer.stem, {answer: place}, beside=folder)
+                )
+            others = [file for file in files if file.suffix.lower() not in (*ANSWERS, *HEADERS)]
             self.passed_over += [f"{shown}/{x.relative_to(folder).as_posix()}" for x in others]
-        elif not files or any(each.suffix.lower() not in HEADERS for each in files):
+        elif not files or any(file.suffix.lower() not in HEADERS for file in files):
             self.submissions.append(student := Submission(shown, name))
             self._give(student, folder, shown)
 
@@ -241,7 +245,7 @@ def _gradescope_names(folder: Path) -> dict[str, str]:
     try:  # The base loader gives plain strings, whatever Ruby's tags ask for.
         listed = yaml.load(path.read_bytes(), yaml.BaseLoader)
         return {
-            key: "; ".join(each[":name"] for each in entry[":submitters"])
+            key: "; ".join(person[":name"] for person in entry[":submitters"])
             for key, entry in listed.items()
         }
     except (yaml.YAMLError, AttributeError, LookupError, TypeError):

@@ -57,7 +57,7 @@ def _check(options: argparse.Namespace) -> int:
         check_dims(options.dims, smallest=1)
     statuses: list[int] = []
     for file in options.files:
-        record: dict[str, Any] = {"file": file, "ok": False, "faults": []}
+        record: dict[str, object] = {"file": file, "ok": False, "faults": []}
         try:
             with _stdout_kept_clean(options.json):
                 status, text = _check_file(file, options, record)
@@ -80,7 +80,9 @@ def _check(options: argparse.Namespace) -> int:
     return max(statuses)
 
 
-def _check_file(file: str, options: argparse.Namespace, record: dict[str, Any]) -> tuple[int, str]:
+def _check_file(
+    file: str, options: argparse.Namespace, record: dict[str, object]
+) -> tuple[int, str]:
     """Judge one file: fill in its JSON record, and give its status and its report."""
     from ..verification import verify
 
@@ -88,8 +90,8 @@ def _check_file(file: str, options: argparse.Namespace, record: dict[str, Any]) 
     verdict = verify(kernel, options.dims)
     record["ok"] = verdict.ok
     record["faults"] = [
-        {"kind": each.kind, "line": each.line, "message": each.message, "dims": each.dims}
-        for each in verdict.faults
+        {"kind": fault.kind, "line": fault.line, "message": fault.message, "dims": fault.dims}
+        for fault in verdict.faults
     ]
     if verdict.notes:
         record["notes"] = verdict.notes
@@ -105,7 +107,7 @@ def _check_file(file: str, options: argparse.Namespace, record: dict[str, Any]) 
     return FINE if verdict.ok else WRONG if verdict.faults else UNUSABLE, text
 
 
-def _trace(kernel: "Kernel", dims: Any, record: dict[str, Any]) -> str:
+def _trace(kernel: "Kernel", dims: Any, record: dict[str, object]) -> str:
     from ..problems.shapes import rounded_up
     from ..tracing import trace
 
@@ -123,7 +125,7 @@ def _trace(kernel: "Kernel", dims: Any, record: dict[str, Any]) -> str:
     return str(counts)
 
 
-def _review(kernel: "Kernel", record: dict[str, Any]) -> str:
+def _review(kernel: "Kernel", record: dict[str, object]) -> str:
     from ..reviewing import review
 
     try:
@@ -131,7 +133,7 @@ def _review(kernel: "Kernel", record: dict[str, Any]) -> str:
     except LadderError as error:
         record["review"] = None
         return f"No review: {str(error).splitlines()[0]}"
-    record["review"] = [asdict(each) for each in result.findings]
+    record["review"] = [asdict(finding) for finding in result.findings]
     return str(result)
 
 

@@ -21,7 +21,7 @@ _PIP = "python -m pip"
 
 
 @dataclass(frozen=True)
-class Finding:
+class Check:
     """One thing that was looked at. A `cure` without a `problem` is advice."""
 
     subject: str
@@ -36,10 +36,10 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Report:
+class Checkup:
     """All findings. `ok` means that the course can run here, on the GPU or in the simulator."""
 
-    findings: tuple[Finding, ...]
+    findings: tuple[Check, ...]
 
     @property
     def ok(self) -> bool:
@@ -50,12 +50,12 @@ class Report:
         return "\n".join([*map(str, self.findings), "", verdict])
 
 
-def examine() -> Report:
+def examine() -> Checkup:
     """Look at the driver, the compiler, its headers, CuPy and the profiler."""
     if sys.platform == "darwin":
         found = "macOS has no CUDA compiler, which even the simulator needs."
         cure = "Read the book, or use the dev container, Binder or Colab: see Getting Started."
-        return Report((Finding("system", found, cure, problem=True),))
+        return Checkup((Check("system", found, cure, problem=True),))
 
     wanted = backend.wanted()
     driver = machine.read_driver()
@@ -65,16 +65,16 @@ def examine() -> Report:
         findings.append(_headers(card))
     if card:
         findings.append(_cupy(card))
-    if Report(tuple(findings)).ok:
+    if Checkup(tuple(findings)).ok:
         findings.append(_trial(card))
     if card:
         findings.append(_profiler())
-    return Report(tuple(findings))
+    return Checkup(tuple(findings))
 
 
-def _driver(driver: Driver | None, wanted: str) -> Finding:
+def _driver(driver: Driver | None, wanted: str) -> Check:
     if wanted == "sim":
-        return Finding("GPU", "Not used, because LADDERKIT_BACKEND=sim.")
+        return Check("GPU", "Not used, because LADDERKIT_BACKEND=sim.")
     if driver is None or driver.status in machine.NO_CARD:
         found = "There is no NVIDIA driver." if driver is None else "The driver finds no card."
         cure = (
@@ -82,17 +82,17 @@ def _driver(driver: Driver | None, wanted: str) -> Finding:
             if driver is None
             else "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
         )
-        return Finding("GPU", found, f"{cure} A container needs `--gpus all`.", wanted == "gpu")
+        return Check("GPU", found, f"{cure} A container needs `--gpus all`.", wanted == "gpu")
     if driver.status:
         found = f"The driver fails to start (CUDA error {driver.status})."
-        return Finding("GPU", found, "Reboot if it was just updated; else reinstall it.", True)
+        return Check("GPU", found, "Reboot if it was just updated; else reinstall it.", True)
     found = "{}, sm_{}{}; its driver runs CUDA {}.{}.".format(
         driver.card, *driver.capability, *driver.cuda
     )
     if machine.suitable_cuda(driver) is None:
         cure = "Update the driver to 525 or newer, or set LADDERKIT_BACKEND=sim."
-        return Finding("GPU", found, cure, problem=True)
-    return Finding("GPU", found)
+        return Check("GPU", found, cure, problem=True)
+    return Check("GPU", found)
 
 
 def _reinstall(card: Driver | None) -> str:
@@ -105,65 +105,65 @@ def _reinstall(card: Driver | None) -> str:
     )
 
 
-def _compiler(card: Driver | None) -> Finding:
+def _compiler(card: Driver | None) -> Check:
     try:
         major, minor = compiler.version()
     except LadderError as error:
         found = f"NVRTC does not load: {error.__cause__ or error}"
-        return Finding("compiler", found, _reinstall(card), problem=True)
+        return Check("compiler", found, _reinstall(card), problem=True)
     found = f"NVRTC {major}.{minor}"
     # We load cubins, which run on any driver of the compiler's major version.
     if card and card.cuda[0] < major:
         found += f" is newer than the driver, which stops at CUDA {card.cuda[0]}.{card.cuda[1]}."
-        return Finding("compiler", found, f"Update the driver. Or: {_reinstall(card)}", True)
+        return Check("compiler", found, f"Update the driver. Or: {_reinstall(card)}", True)
     if card and (arch := 10 * card.capability[0] + card.capability[1]) not in (
         compiler.architectures()
     ):
-        return Finding("compiler", f"{found} has no sm_{arch}.", _reinstall(card), problem=True)
-    return Finding("compiler", f"{found}.")
+        return Check("compiler", f"{found} has no sm_{arch}.", _reinstall(card), problem=True)
+    return Check("compiler", f"{found}.")
 
 
-def _headers(card: Driver | None) -> Finding:
+def _headers(card: Driver | None) -> Check:
     try:
         compile_afresh(_HEADER_PROBE, compiler.SIMULATED_ARCH)
     except (LadderError, ImportError) as error:
         found = f"CUDA's headers are missing or unusable: {str(error).splitlines()[0]}"
-        return Finding("headers", found, _reinstall(card), problem=True)
+        return Check("headers", found, _reinstall(card), problem=True)
     folder = next(iter(compiler.include_folders()), "Built into the compiler.")
     runtime = Path(folder, "cuda_runtime_api.h")
     text = runtime.read_text(errors="replace") if runtime.is_file() else ""
     version = re.search(r"#define\s+CUDART_VERSION\s+(\d+)", text)
     if version and (major := int(version[1]) // 1000) != compiler.version()[0]:
         found = f"Those in {folder} belong to CUDA {major}, and the compiler does not."
-        return Finding("headers", found, _reinstall(card), problem=True)
-    return Finding("headers", folder)
+        return Check("headers", found, _reinstall(card), problem=True)
+    return Check("headers", folder)
 
 
-def _cupy(card: Driver) -> Finding:
+def _cupy(card: Driver) -> Check:
     cupys = machine.installed_cupys()
     if not cupys and (reason := machine.lacks_cupy(sys.version_info[:2])):
-        return Finding("CuPy", "Not installed.", reason, problem=True)
+        return Check("CuPy", "Not installed.", reason, problem=True)
     if not cupys:
         cuda = machine.suitable_cuda(card) or 12
         cure = f'Run `make lab`, or `{_PIP} install ".[cuda{cuda}]"` from the course\'s folder.'
-        return Finding("CuPy", "Not installed.", cure, problem=True)
+        return Check("CuPy", "Not installed.", cure, problem=True)
     if len(cupys) > 1:
         found = f"{' and '.join(cupys)} are installed together, and overwrite each other's files."
         cure = f"Run `{_PIP} uninstall {' '.join(cupys)}`, then this command again."
-        return Finding("CuPy", found, cure, problem=True)
+        return Check("CuPy", found, cure, problem=True)
     if cupys == ["cupy-cuda13x"] and machine.suitable_cuda(card) != 13:
         found = "cupy-cuda13x is too new for this driver or card."
-        return Finding("CuPy", found, _reinstall(card), problem=True)
-    return Finding("CuPy", f"{cupys[0]} {metadata.version(cupys[0])}.")
+        return Check("CuPy", found, _reinstall(card), problem=True)
+    return Check("CuPy", f"{cupys[0]} {metadata.version(cupys[0])}.")
 
 
-def _trial(card: Driver | None) -> Finding:
+def _trial(card: Driver | None) -> Check:
     """Use what a chapter uses. On a GPU that is CuPy's own kernels, and cuBLAS."""
     try:
         if not backend.has_gpu():
             role = f", as {named.name}" if (named := backend.named_card()) else ""
             found = f"The simulator{role}. Counts are live; times are recordings."
-            return Finding("backend", found)
+            return Check("backend", found)
         ones = backend.current().xp.ones((8, 8), "float32")
         total = float((ones @ (ones + ones)).sum())
     except Exception as error:  # CuPy's and the loader's errors have no common base.
@@ -172,30 +172,30 @@ def _trial(card: Driver | None) -> Finding:
             cure = f"Change or unset {backend.CARD_VARIABLE}."
         elif sys.platform == "win32" and not (sys.prefix + tempfile.gettempdir()).isascii():
             cure = r"CuPy needs ASCII paths. Put the course in C:\course, and set TEMP to C:\tmp."
-        return Finding("backend", f"{type(error).__name__}: {error}", cure, problem=True)
+        return Check("backend", f"{type(error).__name__}: {error}", cure, problem=True)
     if total != 2 * 8**3:
-        return Finding("backend", "cuBLAS gave a wrong product.", _reinstall(card), problem=True)
+        return Check("backend", "cuBLAS gave a wrong product.", _reinstall(card), problem=True)
     name = backend.current_device().name
-    return Finding("backend", f"{name}. A product through CuPy and cuBLAS is right.")
+    return Check("backend", f"{name}. A product through CuPy and cuBLAS is right.")
 
 
-def _profiler() -> Finding:
+def _profiler() -> Check:
     ncu = machine.find_ncu()
     if ncu is None:
         found = "ncu was not found, so hardware counters are shown from recordings."
-        return Finding("profiler", found, "For your own, install NVIDIA Nsight Compute.")
+        return Check("profiler", found, "For your own, install NVIDIA Nsight Compute.")
     if sys.platform == "win32" or "microsoft" in platform.release().lower():  # Or WSL
         cure = "If refused, allow counters in Windows' NVIDIA Control Panel, under Developer."
-        return Finding("profiler", f"{ncu}. By default Windows forbids reading counters.", cure)
+        return Check("profiler", f"{ncu}. By default Windows forbids reading counters.", cure)
     if not os.access(_DRIVER_SETTINGS, os.R_OK):
         cure = 'Try `lk.profile("naive")`. If it is refused, counters are shown from recordings.'
-        return Finding("profiler", f"{ncu}. The driver does not say who may use it.", cure)
+        return Check("profiler", f"{ncu}. The driver does not say who may use it.", cure)
     if "RmProfilingAdminOnly: 1" not in _DRIVER_SETTINGS.read_text():
-        return Finding("profiler", ncu)
+        return Check("profiler", ncu)
     if os.geteuid() == 0:
         cure = "If refused in a container, start it with `--cap-add SYS_ADMIN`."
-        return Finding("profiler", ncu, cure)
-    return Finding(
+        return Check("profiler", ncu, cure)
+    return Check(
         "profiler",
         "The driver lets only root read hardware counters, so they are shown from recordings.",
         "Put `options nvidia NVreg_RestrictProfilingToAdminUsers=0` in "

@@ -132,11 +132,12 @@ def register(shell: Any = None) -> None:
     if shell is None:
         return
     if any(
-        getattr(each, "__module__", "") == __name__ for each in shell.input_transformers_cleanup
+        getattr(transformer, "__module__", "") == __name__
+        for transformer in shell.input_transformers_cleanup
     ):
         return  # Importing the package and loading it as an extension both come here.
 
-    def without_traceback(error: Any) -> list[str]:
+    def without_traceback(error: object) -> list[str]:
         return [f"{type(error).__name__}: {error}"]
 
     magic = _Magic(shell)

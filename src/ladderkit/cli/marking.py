@@ -28,7 +28,7 @@ _WORKER = "from ladderkit.cli.marking import serve; serve()"
 
 
 @dataclass
-class Row:
+class Marked:
     file: str
     status: str
     message: str
@@ -39,16 +39,18 @@ class Row:
 
 def mark_all(
     exercise: Exercise, submissions: list[Submission], jobs: int, seconds: int
-) -> Iterator[Row]:
+) -> Iterator[Marked]:
     """A row for each submission, in their order."""
     version()  # Without a compiler, none would fare better than the first.
     with tempfile.TemporaryDirectory() as empty, ThreadPoolExecutor(jobs) as pool:
-        rows = pool.map(lambda each: _mark_apart(exercise, each, seconds, empty), submissions)
+        rows = pool.map(
+            lambda handed_in: _mark_apart(exercise, handed_in, seconds, empty), submissions
+        )
         for row, submission in zip(rows, submissions, strict=True):
             yield replace(row, student=submission.student)
 
 
-def _mark_apart(exercise: Exercise, submission: Submission, seconds: int, empty: str) -> Row:
+def _mark_apart(exercise: Exercise, submission: Submission, seconds: int, empty: str) -> Marked:
     file = submission.shown
     try:
         done = subprocess.run(
@@ -60,11 +62,13 @@ def _mark_apart(exercise: Exercise, submission: Submission, seconds: int, empty:
             env={**os.environ, **ONE_CORE, "LADDERKIT_BACKEND": "sim"},
         )
     except subprocess.TimeoutExpired:
-        return Row(file, NOT_JUDGED, f"It was stopped after {seconds} s. --seconds allows more.")
+        return Marked(file, NOT_JUDGED, f"It was stopped after {seconds} s. --seconds allows more.")
     if done.returncode:
         last_words = "".join(done.stderr.decode(errors="replace").splitlines()[-1:])
-        return Row(file, NOT_JUDGED, f"Marking ended with status {done.returncode}. {last_words}")
-    return Row(**json.loads(done.stdout))
+        return Marked(
+            file, NOT_JUDGED, f"Marking ended with status {done.returncode}. {last_words}"
+        )
+    return Marked(**json.loads(done.stdout))
 
 
 def serve() -> None:
@@ -74,14 +78,14 @@ def serve() -> None:
     print(json.dumps(vars(row)))
 
 
-def mark_submission(exercise: Exercise, submission: Submission) -> Row:
+def mark_submission(exercise: Exercise, submission: Submission) -> Marked:
     """Where several kernels could be meant, each is judged, and the best is marked."""
-    paths = [each for each in submission.answers if calls_grade(each, exercise)]
+    paths = [answer for answer in submission.answers if calls_grade(answer, exercise)]
     choices = [x for path in paths or submission.answers for x in _choices(submission, path)]
     if not 0 < len(choices) <= MAX_KERNELS:
         many = f"It has {len(choices)} kernels that could be meant; the limit is {MAX_KERNELS}."
         reason = many if choices else submission.problem or "It has no .cu file or notebook."
-        return Row(submission.shown, NOT_JUDGED, reason)
+        return Marked(submission.shown, NOT_JUDGED, reason)
     rows = {}
     for path, name in choices:
         label = " in ".join(([f"`{name}`"] if name else []) + [path.name])
@@ -90,14 +94,14 @@ def mark_submission(exercise: Exercise, submission: Submission) -> Row:
         if row.status == SOLVED:
             break
     if submission.problem:
-        rows["the rest"] = Row(submission.shown, NOT_JUDGED, submission.problem)
+        rows["the rest"] = Marked(submission.shown, NOT_JUDGED, submission.problem)
     # What cannot be judged may be the real answer, so only a solved kernel goes before it.
     best = max(
         rows, key=lambda x: (rows[x].status == SOLVED, rows[x].status == NOT_JUDGED, rows[x].mark)
     )
     row = rows.pop(best)
     if rows or len(choices) > 1:
-        others = "".join(f" {label} is {each.status}." for label, each in rows.items())
+        others = "".join(f" {label} is {other.status}." for label, other in rows.items())
         row.message = _brief(f"Of several kernels, this row is of {best}.{others} {row.message}")
     return row
 
@@ -115,7 +119,7 @@ def mark_one(
     path: Path,
     submission: Submission | None = None,
     name: str | None = None,
-) -> Row:
+) -> Marked:
     """One kernel of one file. By default the file is a submission of its own."""
     notes: list[str] = []
     kernel = None
@@ -132,7 +136,7 @@ def mark_one(
         notes += kernel.notes
     counted = exercise.counted if result.counts else []
     counts = {count: getattr(result.counts, count) for count in counted}
-    return Row(file, status, _brief(" ".join([*notes, result.reason])), result.mark, counts)
+    return Marked(file, status, _brief(" ".join([*notes, result.reason])), result.mark, counts)
 
 
 def _brief(message: str) -> str:

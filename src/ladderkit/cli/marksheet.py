@@ -11,13 +11,13 @@ from pathlib import Path
 from ..errors import InputError
 from ..exercises import Exercise
 from ..paths import write_atomically
-from .marking import OVER_BUDGET, SOLVED, Row
+from .marking import OVER_BUDGET, SOLVED, Marked
 
 
-def print_rows(exercise: Exercise, rows: Iterable[Row], as_csv: bool) -> list[Row]:
+def print_rows(exercise: Exercise, rows: Iterable[Marked], as_csv: bool) -> list[Marked]:
     """Print each row as it comes, and give them all."""
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    printed: list[Row] = []
+    printed: list[Marked] = []
     if as_csv and isinstance(sys.stdout, io.TextIOWrapper):  # Windows would use its code page.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     for row in rows:
@@ -39,7 +39,7 @@ def check_place(path: Path) -> None:
         raise InputError(f"Cannot write {path}. Is its folder there?")
 
 
-def save(exercise: Exercise, rows: Iterable[Row], path: Path) -> None:
+def save(exercise: Exercise, rows: Iterable[Marked], path: Path) -> None:
     """Excel takes a CSV for UTF-8 only if it starts with a byte order mark."""
     text = io.StringIO()
     csv.writer(text).writerows([_titles(exercise), *(_cells(exercise, row) for row in rows)])
@@ -54,7 +54,7 @@ def _titles(exercise: Exercise) -> list[str]:
     return ["file", "right", "within_budget", "mark", "status", *counts, "message", "student"]
 
 
-def _cells(exercise: Exercise, row: Row) -> list[object]:
+def _cells(exercise: Exercise, row: Marked) -> list[object]:
     answers = map(json.dumps, (row.status in (SOLVED, OVER_BUDGET), row.status == SOLVED))
     figures = [row.counts.get(name, "") for name in exercise.counted]
     texts = map(_as_text, (row.message, row.student))

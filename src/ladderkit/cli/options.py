@@ -30,10 +30,10 @@ def whole(smallest: int) -> Callable[[str], int]:
     return parse
 
 
-def _sizes(count: int) -> Callable[[str], Any]:
+def _sizes(count: int) -> Callable[[str], object]:
     """Parse one size, or `count` of them such as `16,16`."""
 
-    def parse(text: str) -> Any:
+    def parse(text: str) -> object:
         sizes = tuple(map(whole(1), re.split(r",|(?<=\d)[x×]", text.strip("()"))))
         if len(sizes) not in (1, count):
             raise argparse.ArgumentTypeError(f"{text!r} must be 1 or {count} numbers")

@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from ..compiler.files import read_text
 from ..dims import Dims, check_dims
@@ -36,16 +35,16 @@ def read_shapes(path: Path) -> list[Dims]:
     return shapes
 
 
-def _from_json(text: str, name: str) -> list[tuple[str, Any]]:
+def _from_json(text: str, name: str) -> list[tuple[str, object]]:
     try:
         found = json.loads(text, parse_float=lambda x: int(y) if (y := float(x)) % 1 == 0 else y)
         entries = found["shapes"] if isinstance(found, dict) else found
-        return [(f"{name}, shape {number}", each) for number, each in enumerate(entries, 1)]
+        return [(f"{name}, shape {number}", entry) for number, entry in enumerate(entries, 1)]
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{name} is no JSON list of shapes: {error!r}.") from None
 
 
-def _from_table(text: str, name: str) -> Iterator[tuple[str, Any]]:
+def _from_table(text: str, name: str) -> Iterator[tuple[str, object]]:
     header: list[str] = []
     for number, line in enumerate(text.split("\n"), 1):
         place = f"{name}, line {number}"

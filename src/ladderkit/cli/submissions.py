@@ -88,7 +88,7 @@ def kernel_names(path: Path, headers: Headers) -> list[str]:
     """The kernels of a .cu file that could be meant. A cell says for itself which it means."""
     if _is_notebook(path) or kernel_cell(read_text(path)):
         return []
-    return list(dict.fromkeys(each.qualified for each in Source(path, headers).candidates))
+    return list(dict.fromkeys(kernel.qualified for kernel in Source(path, headers).candidates))
 
 
 def calls_grade(path: Path, exercise: Exercise) -> bool:
@@ -106,24 +106,24 @@ def _is_notebook(path: Path) -> bool:
 def _cell_meant(sources: dict[int, str], exercise: Exercise, notes: list[str]) -> Cell | None:
     """None if the notebook has no %%kernel line at all, and no call of lk.grade."""
     cells = [cell for number, source in sources.items() for cell in _cells(number, source)]
-    magics = [each for each in cells if each.parts or MISSPELT_MAGIC.search(sources[each.number])]
+    magics = [cell for cell in cells if cell.parts or MISSPELT_MAGIC.search(sources[cell.number])]
     if not (magics or _calls(sources, exercise)):
         return None
     graded, elsewhere = _graded_cells(cells, sources, exercise)
-    free = [each for each in magics if each in graded or each not in elsewhere]
+    free = [cell for cell in magics if cell in graded or cell not in elsewhere]
     if graded:
-        names = {each.variable for each in graded}
-        meant = [each for each in free if each.variable in names and each not in graded] + graded
+        names = {cell.variable for cell in graded}
+        meant = [cell for cell in free if cell.variable in names and cell not in graded] + graded
     elif free:
-        named = [each for each in free if each.variable == exercise.cell]
-        alike = [each for each in free if not each.parts or each.is_launched_as(exercise.launch)]
+        named = [cell for cell in free if cell.variable == exercise.cell]
+        alike = [cell for cell in free if not cell.parts or cell.is_launched_as(exercise.launch)]
         meant = named or alike or free
     else:
         raise InputError(f"Each %%kernel cell is graded as another exercise than {exercise.name}.")
     *others, cell = dict.fromkeys(meant)
     notes += [f"Cell {cell.number} (`{cell.variable}`) was marked."] if cell.parts else []
     if others:
-        listed = ", ".join(f"{each.number} (`{each.variable}`)" for each in others)
+        listed = ", ".join(f"{cell.number} (`{cell.variable}`)" for cell in others)
         notes.append(f"Several cells could be meant: also {listed}.")
     return cell
 
@@ -153,14 +153,14 @@ def _graded_cells(
     cells: list[Cell], sources: dict[int, str], exercise: Exercise
 ) -> tuple[list[Cell], list[Cell]]:
     """The cells that the notebook gives as answers to this exercise, and those to others."""
-    declared = [each for each in cells if each.exercise == exercise.name]
-    elsewhere = [each for each in cells if each.exercise not in ("", exercise.name)]
+    declared = [cell for cell in cells if cell.exercise == exercise.name]
+    elsewhere = [cell for cell in cells if cell.exercise not in ("", exercise.name)]
     graded = []
     for call in _calls(sources, exercise):
-        same = [each for each in cells if each.variable == call.variable]
-        made = [each for each in same if each.number <= call.number][-1:] or same[:1]
+        same = [cell for cell in cells if cell.variable == call.variable]
+        made = [cell for cell in same if cell.number <= call.number][-1:] or same[:1]
         if call.variable and not made:  # The cell right over the call may have been renamed.
-            made = [each for each in cells if each.number == call.number - 1 and each.parts]
+            made = [cell for cell in cells if cell.number == call.number - 1 and cell.parts]
         since = range(made[0].number + 1, call.number) if made else ()
         if call.is_ours and (bare := [n for n in since if _is_bare_cuda(sources.get(n, ""))]):
             made = [Cell(bare[-1], call.variable, None)]
@@ -172,7 +172,7 @@ def _graded_cells(
                 "Python is never run."
             )
         else:  # Mysteries share one variable, so their order in the notebook proves little.
-            graded += [each for each in made if each in declared or not declared]
+            graded += [cell for cell in made if cell in declared or not declared]
     return graded or declared, elsewhere
 
 

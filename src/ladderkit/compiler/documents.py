@@ -86,15 +86,17 @@ def code_cells(text: str, filename: str) -> dict[int, str]:
     """A notebook's code, by the number of its cell."""
     try:
         cells = json.loads(text)["cells"]
-        sources = ["".join(each["source"]) * (each["cell_type"] == "code") for each in cells]
+        sources = ["".join(cell["source"]) * (cell["cell_type"] == "code") for cell in cells]
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise InputError(f"{filename} is not a Jupyter notebook: {error!r}.") from error
-    return {number: each for number, each in enumerate(sources, 1) if each}
+    return {number: text for number, text in enumerate(sources, 1) if text}
 
 
 def _from_notebook(text: str, filename: str, entry: str) -> tuple[str, str]:
-    found = {n: each for n, each in code_cells(text, filename).items() if "__global__" in each}
-    found = {n: each for n, each in found.items() if entry in words(each)} or found
+    found = {
+        n: source for n, source in code_cells(text, filename).items() if "__global__" in source
+    }
+    found = {n: source for n, source in found.items() if entry in words(source)} or found
     if not found:
         raise InputError(f"No cell of the notebook {filename} holds a __global__ function.")
     number, cell = found.popitem()

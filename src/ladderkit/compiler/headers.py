@@ -24,10 +24,12 @@ class Headers:
 
     def __init__(self, folders: Any = ()) -> None:
         listed = folders if isinstance(folders, list | tuple) else [folders]
-        for each in listed:
-            if not isinstance(each, str | Path) or not os.path.isdir(each):
-                raise InputError(f"Headers cannot be sought in {str(each)!r}: it is not a folder.")
-        self.folders = [Path(each).resolve() for each in listed]
+        for folder in listed:
+            if not isinstance(folder, str | Path) or not os.path.isdir(folder):
+                raise InputError(
+                    f"Headers cannot be sought in {str(folder)!r}: it is not a folder."
+                )
+        self.folders = [Path(folder).resolve() for folder in listed]
 
     def home(self) -> Path:
         """The folder of a source that is no file."""

@@ -26,9 +26,15 @@ ASSEMBLY_FACTOR = 4  # A cubin gets this many times as long: assembling a large 
 _CACHE_FORMAT = 2  # Raise it when compile_afresh changes its options.
 _ERROR = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)$", re.MULTILINE)
 _SINCE_HOPPER = (
-    "wgmma", "setmaxnreg", "cp.async.bulk", "expect_tx", "mbarrier.try_wait", "fence.proxy",
-    "elect.sync", "barrier.cluster",
-)  # fmt: skip
+    "wgmma",
+    "setmaxnreg",
+    "cp.async.bulk",
+    "expect_tx",
+    "mbarrier.try_wait",
+    "fence.proxy",
+    "elect.sync",
+    "barrier.cluster",
+)
 _OUT_OF_MEMORY = 1  # NVRTC's status
 
 
@@ -56,7 +62,7 @@ def architectures() -> list[int]:
 
 
 def target(device: Device) -> str:
-    """The card's architecture; or the oldest that this NVRTC knows, if it has dropped that."""
+    """The GPU's architecture; or the oldest that this NVRTC knows, if it has dropped that."""
     oldest = min(architectures())
     return device.arch if device.capability >= divmod(oldest, 10) else f"sm_{oldest}"
 
@@ -103,7 +109,7 @@ def compile_simulated(program: Program) -> Compiled:
 
 @functools.lru_cache(maxsize=512)
 def needs_hopper(program: Program) -> bool:
-    """Whether it uses instructions that came with Hopper, and has no code for older cards."""
+    """Whether it uses instructions that came with Hopper, and has no code for older GPUs."""
     if not re.search("|".join(_SINCE_HOPPER), program.code):  # This saves a compilation.
         return False
     try:
@@ -121,7 +127,7 @@ def needs_hopper(program: Program) -> bool:
 
 
 def lacks_instructions(device: Device, program: Program) -> bool:
-    """Whether it needs more of Hopper's than the card has. Later cards keep TMA, but not wgmma."""
+    """Whether it needs more of Hopper's than the GPU has. Later GPUs keep TMA, but not wgmma."""
     if device.is_hopper or not needs_hopper(program):
         return False
     return device.capability < (9, 0) or compile_simulated(program).uses("wgmma", anywhere=True)
@@ -153,7 +159,7 @@ def _search_path(program: Program) -> tuple[str, list[str]]:
     if awkward and not _reads_other_files(program):  # Those are sought from the reader's folder.
         start = awkward[0]
     near = [folder for folder in awkward if Path(folder).anchor == Path(start).anchor]
-    return start, [os.path.relpath(each, start) if each in near else each for each in folders]
+    return start, [os.path.relpath(path, start) if path in near else path for path in folders]
 
 
 def compile_afresh(program: Program, arch: str) -> Compiled:
@@ -174,7 +180,7 @@ def compile_afresh(program: Program, arch: str) -> Compiled:
         start,
         program.text,
         program.filename,
-        {**dict(program.headers), signature.HEADER_NAME: signature.HEADER * probes},
+        {**dict(program.headers), signature.HEADER_NAME: signature.HEADER if probes else ""},
         [*options, *program.options],
         [program.entry, *([signature.probe(program.entry)] if probes else [])],
         "CUBIN" if to_cubin else "PTX",

@@ -133,9 +133,14 @@ class Declaration:
     @property
     def parameter_names(self) -> list[str]:
         """Each parameter's name, or "" where it has none."""
-        heads = (outline(each).split("=")[0] for each in self.parameters if each != "void")
+        heads = (
+            outline(parameter).split("=")[0] for parameter in self.parameters if parameter != "void"
+        )
         found = (re.fullmatch(r"(.*\W)(\w+)[][\s]*", head, re.DOTALL) for head in heads)
-        return [each[2] if each and each[2] not in _TYPE_WORDS else "" for each in found]
+        return [
+            declaration[2] if declaration and declaration[2] not in _TYPE_WORDS else ""
+            for declaration in found
+        ]
 
     @property
     def type_name(self) -> str | None:
@@ -246,7 +251,10 @@ class Scan:
 
     def without(self, dropped: Iterable[Declaration]) -> "Scan":
         """The file with these declarations blanked. Directives inside them stay in force."""
-        spans = [(each.start, each.start + len(each.code)) for each in dropped]
+        spans = [
+            (declaration.start, declaration.start + len(declaration.code))
+            for declaration in dropped
+        ]
         text = overwrite(self.text, ((a, b, blank(self.text[a:b])) for a, b in spans))
         lost = (
             (line.start(), line.end(), self._bare[line.start() : line.end()])
@@ -257,7 +265,7 @@ class Scan:
 
 
 def declarations(scans: Iterable[Scan]) -> list[Declaration]:
-    return [each for scan in scans for each in scan.declarations]
+    return [declaration for scan in scans for declaration in scan.declarations]
 
 
 def macros(scans: Iterable[Scan]) -> dict[str, str]:
@@ -287,50 +295,59 @@ class Survey:
         self._macros = {name: words(body) for name, body in macros(scans).items()}
         # What stands before each one's body, seen through macros such as `#define HD __device__`.
         self._marks = {
-            each: expand(words(each.head), self._macros)
+            declaration: expand(words(declaration.head), self._macros)
             for scan in scans
-            for each in scan.declarations
+            for declaration in scan.declarations
         }
-        scopes = " ".join(name for each in self._marks for name in each.scope)
+        scopes = " ".join(name for mark in self._marks for name in mark.scope)
         self._namespaces = words(scopes) | _CUDA_NAMESPACES
 
-    def is_kernel(self, each: Declaration) -> bool:
-        return "__global__" in self._marks[each] and each.function is not None
+    def is_kernel(self, declaration: Declaration) -> bool:
+        return "__global__" in self._marks[declaration] and declaration.function is not None
 
-    def _is_host(self, each: Declaration) -> bool:
-        if opened := re.match(r"using\s+namespace\s+(?:::)?(\w+)", each.head):
+    def _is_host(self, declaration: Declaration) -> bool:
+        if opened := re.match(r"using\s+namespace\s+(?:::)?(\w+)", declaration.head):
             return opened[1] not in self._namespaces
-        marks = self._marks[each]
+        marks = self._marks[declaration]
         if marks & {*_ON_DEVICE, "constexpr", "static_assert"} or not marks:
             return False
-        if each.function or "operator" in marks:
+        if declaration.function or "operator" in marks:
             return True
         return not marks & {*_NOT_A_VARIABLE, "const"} or ("const" in marks and "std" in marks)
 
     def unneeded(self, entry: str) -> set[Declaration]:
         """What to skip: nothing in a file without host code, else all that `entry` never uses."""
-        host = {each for each in self._marks if self._is_host(each)}
+        host = {mark for mark in self._marks if self._is_host(mark)}
         if not host:
             return set()
         rest = self._marks.keys() - host
         meanings = {name: set(body) for name, body in self._macros.items()}
-        for each in rest:
-            for name in each.names or {""}:
-                meanings.setdefault(name, set()).update(words(each.code))
+        for word in rest:
+            for name in word.names or {""}:
+                meanings.setdefault(name, set()).update(words(word.code))
         used = expand(words(entry) | {""}, meanings)
-        kept = {each for each in rest if not each.names or each.names & used}
+        kept = {word for word in rest if not word.names or word.names & used}
         # A helper that only lacks its `__device__` stays, for the compiler to say so.
-        calls = re.findall(r"(?<![\w.>:])(\w+)\s*\(", " ".join(each.code for each in kept))
+        calls = re.findall(
+            r"(?<![\w.>:])(\w+)\s*\(", " ".join(declaration.code for declaration in kept)
+        )
         missing = set(calls) - meanings.keys() - {"min", "max", "abs", "printf"}
-        return self._marks.keys() - kept - {each for each in host if each.function in missing}
+        return (
+            self._marks.keys()
+            - kept
+            - {declaration for declaration in host if declaration.function in missing}
+        )
 
-    def has_unmarked_functions(self, each: Declaration) -> bool:
+    def has_unmarked_functions(self, declaration: Declaration) -> bool:
         """Whether it holds functions that nvcc allows beside device code, and NVRTC does not."""
-        if each.function:
-            return "constexpr" in self._marks[each] and not self._marks[each] & _ON_DEVICE
-        if not self._marks[each] & {"struct", "class"}:
+        if declaration.function:
+            return (
+                "constexpr" in self._marks[declaration]
+                and not self._marks[declaration] & _ON_DEVICE
+            )
+        if not self._marks[declaration] & {"struct", "class"}:
             return False
-        members = Scan(each.code.partition("{")[2]).declarations
+        members = Scan(declaration.code.partition("{")[2]).declarations
         return any(
             member.function not in (None, "static_assert")
             and not expand(words(member.head), self._macros) & _ON_DEVICE
@@ -346,13 +363,13 @@ def pasted_character(text: str, line: int | None = None) -> str | None:
         for found in itertools.islice(re.finditer(r"[^\0-\x7f]", code), 1000)
     ]
     named: dict[str, str] = {}
-    for number, each in sorted(foreign, key=lambda pair: pair[0] != line):
+    for number, char in sorted(foreign, key=lambda pair: pair[0] != line):
         is_name = (
-            each.isalpha() and not unicodedata.normalize("NFKC", each).isascii()
+            char.isalpha() and not unicodedata.normalize("NFKC", char).isascii()
         )  # As in Greek
         if number == line or not is_name:
-            name = unicodedata.name(each, "unnamed").lower()
-            named.setdefault(each, f"Line {number} holds U+{ord(each):04X} ({name}).")
+            name = unicodedata.name(char, "unnamed").lower()
+            named.setdefault(char, f"Line {number} holds U+{ord(char):04X} ({name}).")
     advice = "Such characters come from a PDF or a chat. Type them again, in plain ASCII."
     return " ".join([*list(named.values())[:6], advice]) if named else None
 

@@ -8,7 +8,6 @@ import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from ..errors import CompileError, CompileLimit, InputError
 from ..paths import KERNELS
@@ -50,7 +49,7 @@ _HOST_HEADER = re.compile(
 class Source:
     """A file, or CUDA text, with the headers beside it. All are read once."""
 
-    def __init__(self, origin: str | Path, include: Any = (), entry: str | None = None) -> None:
+    def __init__(self, origin: str | Path, include: object = (), entry: str | None = None) -> None:
         if isinstance(origin, str) and re.fullmatch(_FILENAME, origin):
             origin = Path(origin)
         self._headers = include if isinstance(include, Headers) else Headers(include)
@@ -142,7 +141,7 @@ class Source:
                 yield from self._directives(header, seen)
 
     @property
-    def defaults(self) -> dict[str, Any]:
+    def defaults(self) -> dict[str, object]:
         """The `#define NAME 123` values, less any that an `#if` chooses between."""
         values: dict[str, int | None] = {}
         guard = None
@@ -160,14 +159,18 @@ class Source:
         return bool(self._absent)
 
     def _kernels(self, scans: Iterable[Scan]) -> list[Declaration]:
-        return [each for each in declarations(scans) if self._survey.is_kernel(each)]
+        return [
+            declaration
+            for declaration in declarations(scans)
+            if self._survey.is_kernel(declaration)
+        ]
 
     @property
     def candidates(self) -> list[Declaration]:
         """The kernels that could be a multiply: the file's own, or else its headers'."""
         main, *others = self._scans.values()
         found = self._kernels([main]) or self._kernels(others)
-        return [each for each in found if _pointers(each) >= 3] or found
+        return [declaration for declaration in found if _pointers(declaration) >= 3] or found
 
     def kernel(self, name: str | None) -> Declaration:
         """The kernel of that name; without a name, the only one that could be a multiply."""
@@ -177,21 +180,25 @@ class Source:
             if (pasted := pasted_character(self.text)) and "global" in self.text:
                 raise CompileError(f"{self.filename} has no kernel that can be read. {pasted}")
             raise InputError(f"{self.filename} has no __global__ function.")
-        listed = ", ".join(dict.fromkeys(each.qualified for each in found))
+        listed = ", ".join(dict.fromkeys(declaration.qualified for declaration in found))
         if name is None:
             found = self.candidates
         else:
             wanted = name.partition("<")[0].strip().removeprefix("::")
-            found = [each for each in found if wanted in (each.qualified, each.function)]
+            found = [
+                declaration
+                for declaration in found
+                if wanted in (declaration.qualified, declaration.function)
+            ]
         if not found:
             raise InputError(f"{self.filename} has no kernel `{name}`. It has: {listed}.")
-        if len({each.qualified for each in found}) > 1:
+        if len({declaration.qualified for declaration in found}) > 1:
             raise InputError(
                 f"{self.filename} has several kernels: {listed}. Choose one with --kernel NAME "
                 "(in Python, name=)."
             )
-        bodies = [each for each in found if each.code.endswith("}")] or found
-        if len({"".join(str(each.parameters).split()) for each in bodies}) > 1:
+        bodies = [declaration for declaration in found if declaration.code.endswith("}")] or found
+        if len({"".join(str(declaration.parameters).split()) for declaration in bodies}) > 1:
             raise InputError(
                 f"{self.filename} defines {found[0].qualified} more than once, with different "
                 "parameters. Rename or remove all but one."
@@ -216,13 +223,13 @@ class Source:
                 line,
             )
 
-    def template_arguments(self, name: str | None, params: Mapping[str, Any]) -> dict[str, str]:
+    def template_arguments(self, name: str | None, params: Mapping[str, object]) -> dict[str, str]:
         """Each template parameter's value: from `name<...>`, else `params`, else its default."""
         kernel = self.kernel(name)
         given = _written_arguments(name)
-        declared = [each.partition("=") for each in kernel.template]
+        declared = [parameter.partition("=") for parameter in kernel.template]
         names = [re.split(r"\W", head.strip())[-1] for head, _, _ in declared]
-        values = {key: each[2].strip() for key, each in zip(names, declared, strict=True)}
+        values = {key: parts[2].strip() for key, parts in zip(names, declared, strict=True)}
         values |= {key: _spell(key, params[key]) for key in names if key in params}
         values |= dict(zip(names, given, strict=False))
         if not all(values.values()) or (names and len(given) > len(names)):
@@ -232,7 +239,9 @@ class Source:
             )
         return values
 
-    def program(self, name: str | None = None, params: Mapping[str, Any] | None = None) -> Program:
+    def program(
+        self, name: str | None = None, params: Mapping[str, object] | None = None
+    ) -> Program:
         """The kernel `name`, with `params` in place of the `#define` lines."""
         if name and not name.isprintable():
             raise InputError(f"{name!r} cannot be the name of a kernel.")
@@ -285,7 +294,7 @@ class Source:
 
 
 def load_program(
-    source: str | Path, name: str | None = None, params: Mapping[str, Any] | None = None
+    source: str | Path, name: str | None = None, params: Mapping[str, object] | None = None
 ) -> Program:
     """The kernel `name` of `source`, with `params` in place of its `#define` lines."""
     return Source(source).program(name, params)
@@ -303,10 +312,10 @@ def _written_arguments(name: str | None) -> list[str]:
 
 
 def _pointers(kernel: Declaration) -> int:
-    return sum("*" in each or "[" in each for each in kernel.parameters)
+    return sum("*" in parameter or "[" in parameter for parameter in kernel.parameters)
 
 
-def _spell(key: str, value: Any) -> str:
+def _spell(key: str, value: object) -> str:
     """A parameter's value as CUDA text."""
     text = str(int(value) if isinstance(value, bool) else value)
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(key)) or not text.isprintable():

@@ -200,7 +200,7 @@ class Canvas:
         dx: float,
         dy: float,
         colour: str = RULE,
-        **more: Any,
+        **more: object,
     ) -> None:
         """Rules inside a box, `dx` and `dy` apart. Those too close to tell apart are left out."""
         xs = [x + i * dx for i in range(1, int(w / dx + 0.999))] if dx >= 2.5 else []

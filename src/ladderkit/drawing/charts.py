@@ -67,7 +67,7 @@ def lines(
     log: str = "",
     dashed: Collection[str] = (),
     mark: float | None = None,
-    caption: Any = "",
+    caption: object = "",
 ) -> Picture:
     """Up to six curves, each a label and `{x: y}`: `lines({"tiled": {256: 3, 512: 7}}, "Speed")`.
 
@@ -90,22 +90,24 @@ def lines(
         if (owner := label.rpartition(" ")[0]) in series and owner not in dashed:
             colours[label] = colours[owner]
     canvas.legend(
-        [(f"{label}{' (dashed)' * (label in dashed)}", colours[label]) for label in series]
+        [(f"{label}{' (dashed)' if label in dashed else ''}", colours[label]) for label in series]
     )
     axes = canvas.axes(190, xlabel, ylabel)
-    told, notes = [], [str(caption or "")]
+    described, notes = [], [str(caption or "")]
     xs: set[float] = set()
     for (label, points), marker in zip(series.items(), "os^Dvp", strict=False):
         kept = {x: y for x, y in sorted(points.items()) if fits(x, "x") and fits(y, "y")}
-        style: Any = {"ls": "--"} if label in dashed else {"marker": marker * (len(kept) <= 24)}
+        style: Any = (
+            {"ls": "--"} if label in dashed else {"marker": marker if len(kept) <= 24 else ""}
+        )
         if kept:
             ys = [kept.get(x, math.nan) for x in sorted(points)]
             axes.plot(sorted(points), ys, color=colours[label], lw=1.8, ms=4.5, **style)
             ends = (f"{figure_text(kept[x])} at {x:g}" for x in (min(kept), max(kept)))
-            told.append(f"{label} goes from {' to '.join(ends)}")
+            described.append(f"{label} goes from {' to '.join(ends)}")
         if lost := [f"{y} at {x:g}" for x, y in points.items() if x not in kept]:
             notes.insert(
-                -1, f"Not drawn, of {label}: {', '.join(lost[:3])}{', …' * bool(lost[3:])}."
+                -1, f"Not drawn, of {label}: {', '.join(lost[:3])}{', …' if lost[3:] else ''}."
             )
         xs |= kept.keys()
     for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
@@ -116,12 +118,15 @@ def lines(
         _ticks(axis, name in log and bool(xs), xs if name == "x" and "x" in log else ())
     if mark is not None:
         axes.axvline(mark, color=INK, lw=0.8, ls=":")
-    return canvas.picture(f"{ylabel} against {xlabel}: {'; '.join(told)}", "\n".join(notes))
+    return canvas.picture(f"{ylabel} against {xlabel}: {'; '.join(described)}", "\n".join(notes))
 
 
 @styled()
 def ratios(
-    groups: Mapping[str, Sequence[tuple[float, float]]], title: str, xlabel: str, caption: Any = ""
+    groups: Mapping[str, Sequence[tuple[float, float]]],
+    title: str,
+    xlabel: str,
+    caption: object = "",
 ) -> Picture:
     """Speeds as multiples of cuBLAS's: up to six groups of (x, ratio) points, on log scales."""
     require("groups", groups, Mapping, "a dict of lists of (x, ratio)")
@@ -129,17 +134,17 @@ def ratios(
         raise InputError(f"ratios draws at most {len(_COLOURS)} groups, not {len(groups)}.")
     canvas = Canvas(title)
     canvas.legend([*zip(groups, _COLOURS, strict=False)])
-    axes, told = canvas.axes(220, xlabel, "speed, as a multiple of cuBLAS's"), []
+    axes, described = canvas.axes(220, xlabel, "speed, as a multiple of cuBLAS's"), []
     axes.set(xscale="log", yscale="log")
     axes.axhline(1, color=INK, lw=0.8, ls="--")
     for (label, points), colour, marker in zip(groups.items(), _COLOURS, "os^Dvp", strict=False):
         xs, ys = zip(*points, strict=True)
         axes.plot(xs, ys, marker, color=colour, ms=5, alpha=0.8)
-        told.append(f"{label} lies between {min(ys):.2f} and {max(ys):.2f}")
+        described.append(f"{label} lies between {min(ys):.2f} and {max(ys):.2f}")
     low, high = axes.get_ylim()
     _ticks(axes.xaxis, True)
     _ticks(axes.yaxis, True, [y for y in (0.5, 0.7, 1, 1.5, 2, 3, 5, 8) if low <= y <= high])
-    return canvas.picture(f"Ratios against {xlabel}: {'; '.join(told)}", str(caption))
+    return canvas.picture(f"Ratios against {xlabel}: {'; '.join(described)}", str(caption))
 
 
 @styled()
@@ -150,18 +155,20 @@ def roofline(
     beside: Collection[Device | str] = (),
     ceilings: Mapping[str, float] | None = None,
     earlier: Collection[tuple[float, float | None]] = (),
-    caption: Any = "",
+    caption: object = "",
 ) -> Picture:
-    """Kernels under a card's roofs. `points` maps a label to (FLOPs per byte, TFLOP/s).
+    """Kernels under a GPU's roofs. `points` maps a label to (FLOPs per byte, TFLOP/s).
 
     With None for the speed, the point is a dotted line. By default `device` is yours, `lk.card()`.
-    `beside` adds the roofs of other cards. `ceilings` adds level lines, such as `{"cuBLAS": 51.7}`;
+    `beside` adds the roofs of other GPUs. `ceilings` adds level lines, such as `{"cuBLAS": 51.7}`;
     `earlier` adds unnamed points.
     """
     require("points", points, Mapping, "a dict of (FLOPs per byte, TFLOP/s)")
     device = backend.card(device)
     named = [beside] if isinstance(beside, Device | str) else beside
-    others = [each for each in dict.fromkeys(map(backend.card, named)) if each.name != device.name]
+    others = [
+        other for other in dict.fromkeys(map(backend.card, named)) if other.name != device.name
+    ]
     colours = dict(zip(others, itertools.cycle(_COLOURS[1:])))
     peak, slope = device.peak_tflops, device.bytes_per_second / 1e12
     levels = {"FP32 peak": peak, **(ceilings or {})}
@@ -169,15 +176,15 @@ def roofline(
     xs, ys = [x for x, _ in every], [y for _, y in every if y is not None]
     if not all(0 < value < math.inf for value in (*xs, *ys, *levels.values())):
         raise InputError(f"A roofline needs positive intensities and speeds, not {dict(points)}.")
-    top, corners = max(*levels.values(), *ys, 0), [each.flops_per_byte for each in others]
+    top, corners = max(*levels.values(), *ys, 0), [other.flops_per_byte for other in others]
     x0, x1 = min([1.0, *xs]) / 2, max([2 * top / slope, *xs, *corners]) * 6
-    y0 = min([*(each.bytes_per_second / 1e12 * x0 for each in (device, *others)), *ys]) / 1.5
-    y1 = max([top, *(each.peak_tflops for each in others)]) * 2.2
+    y0 = min([*(gpu.bytes_per_second / 1e12 * x0 for gpu in (device, *others)), *ys]) / 1.5
+    y1 = max([top, *(other.peak_tflops for other in others)]) * 2.2
 
     canvas = Canvas(f"Roofline of {device.name}")
     roofs = {
-        f"{each.name}: corner at {each.flops_per_byte:.0f}": colours.get(each, INK)
-        for each in ((device, *others) if others else ())
+        f"{gpu.name}: corner at {gpu.flops_per_byte:.0f}": colours.get(gpu, INK)
+        for gpu in ((device, *others) if others else ())
     }
     if roofs:
         canvas.legend([*roofs.items()])
@@ -220,9 +227,9 @@ def roofline(
     for x, y in every:
         px, py = spot(x, y or y0)
         taken.append((px - 4, px + 4, py))
-    for each, colour in colours.items():
-        along = (x0, each.flops_per_byte, x1)
-        roof = [min(each.peak_tflops, x * each.bytes_per_second / 1e12) for x in along]
+    for other, colour in colours.items():
+        along = (x0, other.flops_per_byte, x1)
+        roof = [min(other.peak_tflops, x * other.bytes_per_second / 1e12) for x in along]
         axes.plot(along, roof, color=colour, lw=1.5)
     axes.plot([x0, top / slope], [slope * x0, top], color=INK, lw=1.5)
     for name, level in levels.items():
@@ -251,19 +258,19 @@ def roofline(
             axes.plot(x, y, "o", color=BLUE, ms=7, mec=PAPER, mew=0.5)
         shifts = (0, -12, -24, -36, 12, -48, 24, 36, 48)
         label(name, x, y or y0 * 1.4, INK, shifts, left=(y or 0) > slope * x)
-    notes = f"The{' first card’s' * bool(others)} slope is memory's {slope:.2f} TB/s."
+    notes = f"The{' first card’s' if others else ''} slope is memory's {slope:.2f} TB/s."
     if any(y is not None and y > slope * x for x, y in every):
         notes += " Caches lift a point above it."
-    told = (
+    described = (
         f"{name}: {x:.3g} FLOPs per byte, {f'{y:.3g} TFLOP/s' if y else 'no speed'}"
         for name, (x, y) in points.items()
     )
-    return canvas.picture("; ".join([*told, *roofs]), f"{notes}\n{caption or ''}")
+    return canvas.picture("; ".join([*described, *roofs]), f"{notes}\n{caption or ''}")
 
 
 @styled()
 def heat_map(
-    values: Mapping[tuple[Any, Any], float | str | None],
+    values: Mapping[tuple[object, object], float | str | None],
     title: str,
     row_name: str = "",
     col_name: str = "",
@@ -294,7 +301,7 @@ def heat_map(
         canvas.text(x + (j + 0.5) * w, y - 10, col, size=min(TEXT, w / text_width(f"{col} ", 1)))
     for i, row in enumerate(rows):
         canvas.text(x - 6, y + (i + 0.5) * h, row, size=TEXT, ha="right")
-    told = []
+    described = []
     for (i, row), (j, col) in itertools.product(enumerate(rows), enumerate(cols)):
         fill: Any = FAINT
         value = values.get((row, col))
@@ -307,6 +314,6 @@ def heat_map(
         canvas.box(x + j * w + 1, y + i * h + 1, w - 2, h - 2, fill, ec=edge, lw=2)
         size = min(TEXT, w / text_width(f"{text} ", 1))
         canvas.text(x + (j + 0.5) * w, y + (i + 0.5) * h, text, ink, size)
-        told.append(f"{row_name} {row}, {col_name} {col}: {text or 'empty'}".strip())
+        described.append(f"{row_name} {row}, {col_name} {col}: {text or 'empty'}".strip())
     canvas.y = y + len(rows) * h + 4
-    return canvas.picture("; ".join(told), str(caption or ""))
+    return canvas.picture("; ".join(described), str(caption or ""))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.colors import to_rgba
@@ -214,7 +213,7 @@ def _shrink(marks: np.ndarray, steps: Sequence[int]) -> np.ndarray:
 
 
 @styled()
-def wrong_elements(wrong: Any, unwritten: Any, tile: tuple[int, int]) -> Picture:
+def wrong_elements(wrong: object, unwritten: object, tile: tuple[int, int]) -> Picture:
     """A map of C from two boolean M × N arrays, ruled in tiles of (rows, cols)."""
     wrong, unwritten = np.asarray(wrong, bool), np.asarray(unwritten, bool)
     if wrong.ndim != 2 or wrong.shape != unwritten.shape or not wrong.size:

@@ -95,7 +95,10 @@ def _draw_bars(canvas: Canvas, bars: Sequence[_Bar], top: float, mark: float = 0
 
 @styled()
 def bars(
-    values: Mapping[Any, float], title: str, highlight: Collection[Any] = (), caption: Any = ""
+    values: Mapping[Any, float],
+    title: str,
+    highlight: Collection[object] = (),
+    caption: object = "",
 ) -> Picture:
     """One bar for each label: `bars({"naive": 80, "tiled": 4}, "Sectors per element of C")`.
 
@@ -158,7 +161,7 @@ def ladder(benchmark: Speeds, highlight: Collection[str] = ()) -> Picture:
             ORANGE,
         ),
     )
-    told = []
+    described = []
     for heading, members, colour in groups:
         if not members:
             continue
@@ -172,7 +175,7 @@ def ladder(benchmark: Speeds, highlight: Collection[str] = ()) -> Picture:
         _draw_bars(canvas, drawn, max(row.tflops for row in peers), mark)
         canvas.y += 8
         figures = (" ".join(f"{bar.name} {bar.text} {bar.remark}".split()) for bar in drawn)
-        told.append(f"{heading}: {', '.join(figures)}")
+        described.append(f"{heading}: {', '.join(figures)}")
 
     canvas.y -= 6
     notes = [
@@ -180,4 +183,4 @@ def ladder(benchmark: Speeds, highlight: Collection[str] = ()) -> Picture:
     ]
     if benchmark.missing:
         notes.append(f"No recording: {', '.join(benchmark.missing)}.")
-    return canvas.picture(". ".join(told), "\n".join([*notes, str(benchmark.origin)]))
+    return canvas.picture(". ".join(described), "\n".join([*notes, str(benchmark.origin)]))

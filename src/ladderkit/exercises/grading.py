@@ -93,7 +93,7 @@ class Grade(Report):
     @property
     def tier(self) -> str | None:
         """The highest tier reached with all below it. The lowest is "right"."""
-        return [RIGHT, *(each.name for each in self._climbed())][-1] if self.right else None
+        return [RIGHT, *(tier.name for tier in self._climbed())][-1] if self.right else None
 
     def _climbed(self) -> list[Budget]:
         counts, tiers = self.counts, self.exercise.tiers
@@ -165,7 +165,7 @@ class Grade(Report):
         caption = f"Counted by the simulator at {spell_sizes(self.exercise.dims)}."
         if not self.exercise.tiers:
             return Table(titles, self._rows(self._next()), caption)
-        rows = [[each.name, *row] for each in self.exercise.tiers for row in self._rows(each)]
+        rows = [[tier.name, *row] for tier in self.exercise.tiers for row in self._rows(tier)]
         return Table(["tier", *titles], rows, caption)
 
     def _sections(self, as_html: bool) -> list[object]:
@@ -187,7 +187,7 @@ class Grade(Report):
 def grade(name: str | Path, kernel: Kernel | str) -> Grade:
     """Verify `kernel`, then hold its counts to the exercise's budget. A wrong one never raises.
 
-    Both happen in the simulator, so that a grade is the same on every card. `name` is one of the
+    Both happen in the simulator, so that a grade is the same on every GPU. `name` is one of the
     course's exercises, or a teacher's .json file of terms. The result has `ok`, `right`, `mark`
     and `tier`.
     """
@@ -209,13 +209,14 @@ def assess(exercise: Exercise, kernel: Kernel) -> Grade:
         if result.verdict.ok and exercise.also_scaled_by != 1 and not kernel.trusted:
             scaled = kernel.replace(task=Product(kernel.layout, exercise.also_scaled_by))
             result.verdict = verify(scaled, exercise.dims, live=False)
-            aside += [SCALED.format(exercise.also_scaled_by)] if not result.verdict.ok else []
+            if not result.verdict.ok:
+                aside.append(SCALED.format(exercise.also_scaled_by))
         if not result.verdict.ok:
             notes = result.verdict.notes  # Advice to change the exercise's terms leads nowhere.
             notes[:] = [
-                each
-                for each in notes
-                if not re.search("--(multiples|precision|zeroed|layout)", each)
+                note
+                for note in notes
+                if not re.search("--(multiples|precision|zeroed|layout)", note)
             ]
             result.failed = [fault.kind for fault in result.verdict.faults] or ["not simulated"]
             result.remarks = aside
@@ -229,7 +230,8 @@ def assess(exercise: Exercise, kernel: Kernel) -> Grade:
 
     result.failed = exercise.missed(counts)
     result.remarks = [*_advice(result._next(), counts, kernel.source)]
-    result.remarks += [BORROWED] if result.is_borrowed else []
+    if result.is_borrowed:
+        result.remarks.append(BORROWED)
     return result
 
 
@@ -248,13 +250,13 @@ def _advice(budget: Budget, counts: Trace, source: str) -> Iterator[str]:
 
 def _biggest_spender(counts: Trace, key: str, source: str) -> str:
     line = max(counts.by_line, key=lambda line: _count(counts.by_line[line], key))
-    spent, total = (figure_text(_count(each, key)) for each in (counts.by_line[line], counts))
+    spent, total = (figure_text(_count(spent, key)) for spent in (counts.by_line[line], counts))
     what = key.replace("_", " ")
     return f"Line {line} spends the most: {spent} of the {total} {what}.\n{quote(source, line)}"
 
 
 def _biggest_overhead(counts: Trace, source: str) -> str:
-    others = {n: each.instructions - each.fma_instructions for n, each in counts.by_line.items()}
+    others = {n: spent.instructions - spent.fma_instructions for n, spent in counts.by_line.items()}
     line = max(others, key=others.__getitem__)
     return (
         f"Line {line} spends the most instructions that are not FMAs: {others[line]:,}.\n"

@@ -3,7 +3,6 @@
 import difflib
 import re
 from pathlib import Path
-from typing import Any
 
 from ..compiler.files import read_text
 from ..compiler.scan import without_comments
@@ -17,7 +16,7 @@ from ..runtime.backend import Backend
 from .terms import launch_options, spell_launch
 
 _BOXES = {"A": [64, 64], "B": [64, 64]}
-_LAUNCHES: dict[int, dict[str, Any]] = {
+_LAUNCHES: dict[int, dict[str, object]] = {
     **{number: {"block": [32, 32], "tile": [32, 32]} for number in range(7)},
     7: {"block": [16, 16], "tile": [128, 128]},
     8: {"block": [32, 4], "tile": [32, 32], "multiples": [32, 32, 32]},
@@ -83,8 +82,8 @@ def other_mystery(name: str, source: str) -> str | None:
         return None
     mine = _tokens(source)[:_MOST_TOKENS]
     likeness = {
-        each: difflib.SequenceMatcher(None, mine, _tokens(read_text(path)), False).ratio()
-        for each, path in paths.items()
+        mystery_name: difflib.SequenceMatcher(None, mine, _tokens(read_text(path)), False).ratio()
+        for mystery_name, path in paths.items()
     }
     nearest = max(likeness, key=likeness.__getitem__)
     return nearest if likeness[nearest] > max(_A_COPY, likeness[name] + _PLAINLY) else None

@@ -33,7 +33,11 @@ def on_terms(exercise: Exercise, kernel: Kernel) -> Kernel:
         asked_precision=None,
     )
     if exercise.task:
-        sizes = (np.dtype(each.dtype).itemsize for each in kernel.types.values() if each.is_pointer)
+        sizes = (
+            np.dtype(parameter.dtype).itemsize
+            for parameter in kernel.types.values()
+            if parameter.is_pointer
+        )
         if min(sizes, default=4) < np.dtype(exercise.dtype).itemsize:
             raise OffTerms(f"In this exercise the arrays are {exercise.dtype}.")
         return kernel
@@ -75,10 +79,15 @@ def borrows_answer(program: Program) -> bool:
         return True
     own = [program.entry, program.text, *(headers[name] for name in headers.keys() - ours)]
     offered = declarations(Scan(headers[name]) for name in ours)
-    calls = {each.function: words(each.code) for each in offered if each.function}
+    calls = {
+        declaration.function: words(declaration.code)
+        for declaration in offered
+        if declaration.function
+    }
     used = expand(words(" ".join(map(without_comments, own))), calls)
     return any(
-        "__global__" in words(each.head) or {"C", "M", "K", "N"} <= set(each.parameter_names)
-        for each in offered
-        if each.function in used
+        "__global__" in words(declaration.head)
+        or {"C", "M", "K", "N"} <= set(declaration.parameter_names)
+        for declaration in offered
+        if declaration.function in used
     )

@@ -109,7 +109,7 @@ class Exercise:
     @property
     def counted(self) -> list[str]:
         """The counts that it limits."""
-        return list({key: 0 for each in self.budgets for key in each.at_most | each.at_least})
+        return list({key: 0 for budget in self.budgets for key in budget.at_most | budget.at_least})
 
     @property
     def asked(self) -> list[str]:
@@ -120,7 +120,7 @@ class Exercise:
 
     def missed(self, counts: Counts) -> list[str]:
         """The counts that are outside the budget, or outside any tier's."""
-        return list({key: 0 for each in self.budgets for key in each.missed(counts)})
+        return list({key: 0 for budget in self.budgets for key in budget.missed(counts)})
 
     @property
     def own_task(self) -> Task | None:
@@ -140,7 +140,7 @@ def names() -> list[str]:
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     keys = [key for key, _ in pairs]
-    for key in (each for each in keys if keys.count(each) > 1):
+    for key in (other for other in keys if keys.count(other) > 1):
         raise InputError(f'"{key}" is given twice.')
     return dict(pairs)
 
@@ -148,7 +148,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _object(what: str, value: Any, known: Collection[str]) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"{what} must be an object in braces, not {json.dumps(value)}.")
-    for key in (each for each in value if each not in known):
+    for key in (other for other in value if other not in known):
         alike = difflib.get_close_matches(key, known, 1)
         advice = f'Is "{alike[0]}" meant?' if alike else f"It may have: {', '.join(known)}."
         raise InputError(f'{what} has "{key}", which means nothing here. {advice}')
@@ -229,7 +229,7 @@ def _budget(name: str, terms: dict[str, Any]) -> Budget:
     if not (most or least):
         where = f' for "{name}"' if name else ""
         raise InputError(f'There is no budget{where}. Give "at_most" or "at_least" a count.')
-    for key in (each for each in least if least[each] > most.get(each, math.inf)):
+    for key in (other for other in least if least[other] > most.get(other, math.inf)):
         raise InputError(f"No kernel has at least {least[key]} and at most {most[key]} {key}.")
     return Budget(name, most, least)
 
@@ -238,11 +238,11 @@ def _tiers(terms: dict[str, Any]) -> list[Budget]:
     if terms.get("at_most") or terms.get("at_least"):
         raise InputError('With "tiers", each "at_most" and "at_least" belongs inside a tier.')
     tiers: list[Budget] = []
-    for each in terms["tiers"]:
-        name = _object("A tier", each, ("name", "at_most", "at_least")).get("name")
+    for entry in terms["tiers"]:
+        name = _object("A tier", entry, ("name", "at_most", "at_least")).get("name")
         if not isinstance(name, str) or name in ("", RIGHT, *(tier.name for tier in tiers)):
             raise InputError(f'Each tier needs a "name" of its own, other than "{RIGHT}".')
-        tiers.append(_budget(name, each))
+        tiers.append(_budget(name, entry))
     return tiers
 
 

@@ -35,7 +35,7 @@ class Explorer(Experiment):
     """The sliders of one kernel's parameters and of the shape. See `tiles`."""
 
     def __init__(
-        self, kernel: Kernel, dims: Dims, choices: dict[str, list[Any]], frames: list[State]
+        self, kernel: Kernel, dims: Dims, choices: dict[str, list[object]], frames: list[State]
     ) -> None:
         self._kernel, self._choices = kernel, choices
         self._tiles: dict[str, Tile | LadderError] = {}
@@ -97,7 +97,7 @@ class Explorer(Experiment):
     def _try(self, state: State) -> str:
         if not self._swept_at.items() <= state.items():
             self._heat_map.value, self._swept_at = "", {}
-        self._tries = [*(each for each in self._tries if each != state), state]
+        self._tries = [*(tried for tried in self._tries if tried != state), state]
         return self._draw(state, self._tries)
 
     def _draw(self, state: State, tries: Sequence[State]) -> str:
@@ -108,18 +108,18 @@ class Explorer(Experiment):
         except LadderError as error:
             return explain(f"This tile cannot run.\n{error}")
         points, speeds, timed = {}, {}, []
-        for each in tries:
+        for tried in tries:
             with contextlib.suppress(LadderError):
-                if each[SHAPE] == dims:
-                    other, its_row, _ = self._result(each)
+                if tried[SHAPE] == dims:
+                    other, its_row, _ = self._result(tried)
                     if other.is_scaled:
-                        points[self._name(each)] = (
+                        points[self._name(tried)] = (
                             other.intensity(dims),
                             its_row.tflops if its_row else None,
                         )
                     if its_row:
-                        speeds[self._name(each)] = its_row
-                        timed.append(each)
+                        speeds[self._name(tried)] = its_row
+                        timed.append(tried)
 
         name = self._name(state)
         window = max(4 * max(self._kernel.tile), *tile.kernel.tile)  # One scale for every tile.
@@ -128,7 +128,7 @@ class Explorer(Experiment):
             panels.append(self._tiling(tile.kernel, dims, window))
         latest = row or next(reversed(speeds.values()), None)
         cublas = {latest.baseline: latest.speed / latest.ratio} if latest else {}
-        runs = (self._timings.of(self._kernel_at(each), dims) for each in timed)
+        runs = (self._timings.of(self._kernel_at(tried), dims) for tried in timed)
         origin = " ".join(
             dict.fromkeys(str(run.origin) for run in runs if isinstance(run, Benchmark))
         )
@@ -137,12 +137,14 @@ class Explorer(Experiment):
                 {"this tile": points.pop(name)},
                 f"Bytes counted by the simulator. {origin}",
             )
-            # Speeds belong under the roofs of the card that they were measured on.
+            # Speeds belong under the roofs of the GPU that they were measured on.
             timed_on = backend.installed_card() if backend.has_gpu() else H100
             style: Any = {"ceilings": cublas, "earlier": [*points.values()], "caption": counted}
             panels.append(pictures.roofline(here, timed_on, beside=[H100, backend.card()], **style))
         if latest:
-            recent = {label: each.speed for label, each in [*speeds.items()][-_MOST_BARS:]}
+            recent = {
+                label: timed_row.speed for label, timed_row in [*speeds.items()][-_MOST_BARS:]
+            }
             title = f"{latest.unit} by {', '.join(self._choices)}"
             panels.append(pictures.bars({**recent, **cublas}, title, [name], origin))
         return headline(sentence) + side_by_side(*panels)
@@ -152,10 +154,14 @@ class Explorer(Experiment):
 
     def _static_frames(self) -> list[tuple[State, str]]:
         """While recording, every recorded state. Otherwise the start: each takes a compilation."""
-        at_each_shape = [{SHAPE: shape} for shape in self._stops[SHAPE]]
+        at_each_shape = [{SHAPE: shape} for shape in self._slider_values[SHAPE]]
         drawn = with_start(self._start, [*self._frames, *at_each_shape] if self._recorded else [])
         frames = [(s, self._frame(s, lambda state: self._draw(state, drawn))) for s in drawn]
-        others = ({**tile, SHAPE: shape} for tile in self._recorded for shape in self._stops[SHAPE])
+        others = (
+            {**tile, SHAPE: shape}
+            for tile in self._recorded
+            for shape in self._slider_values[SHAPE]
+        )
         return frames + [(s, self._frame(s, self._figures)) for s in others if s not in drawn]
 
     def _figures(self, state: State) -> str:
@@ -191,7 +197,7 @@ class Explorer(Experiment):
     def sweep(self, *names: str) -> None:
         """Fill the heat map over these sliders, with the others where they stand."""
 
-        def watch(items: list[Any], doing: str) -> Iterator[Any]:
+        def watch(items: list[object], doing: str) -> Iterator[object]:
             for done, item in enumerate(items):
                 bar = f'<progress value="{done}" max="{len(items)}"></progress>'
                 self._heat_map.value = f"{bar} {doing} {done + 1} of {len(items)}"
@@ -215,10 +221,10 @@ class Explorer(Experiment):
 
 def tiles(
     kernel: Kernel | str,
-    dims: Any = DEFAULT_DIMS,
+    dims: object = DEFAULT_DIMS,
     *,
-    frames: Sequence[Mapping[str, Any]] | None = None,
-    **choices: Iterable[Any],
+    frames: Sequence[Mapping[str, object]] | None = None,
+    **choices: Iterable[object],
 ) -> Experiment:
     """The tile explorer: `tiles("tiled")`, or `tiles("double_buffer", STAGES=(1, 2, 3))`.
 
@@ -234,15 +240,17 @@ def tiles(
             figures without the pictures.
         choices: The parameters that get a slider, with their values; by default, all of them.
     """
-    kernel = as_kernel(kernel).with_params().for_card()  # The file's tile, if the card takes it
-    stops = check_choices(kernel, choices or default_choices(kernel))
-    if not stops or SHAPE in stops:
+    kernel = as_kernel(kernel).with_params().for_card()  # The file's tile, if the GPU takes it
+    slider_values = check_choices(kernel, choices or default_choices(kernel))
+    if not slider_values or SHAPE in slider_values:
         raise InputError(f"{kernel.name} has no parameter to explore. Give it a `#define TILE 16`.")
-    start = {name: kernel.params[name] for name in stops}
-    for name, values in stops.items():
+    start = {name: kernel.params[name] for name in slider_values}
+    for name, values in slider_values.items():
         if start[name] not in values:
-            stops[name] = sorted([*values, start[name]], key=lambda v: (len(str(v)), str(v)))
-    if unknown := [name for frame in frames or () for name in frame if name not in stops]:
+            slider_values[name] = sorted(
+                [*values, start[name]], key=lambda v: (len(str(v)), str(v))
+            )
+    if unknown := [name for frame in frames or () for name in frame if name not in slider_values]:
         raise InputError(f"A frame sets {unknown[0]}, which has no slider.")
-    stored = default_frames(kernel, stops) if frames is None else with_start(start, frames)
-    return Explorer(kernel, kernel.task.sizes(dims, DEFAULT_DIMS), stops, stored)
+    stored = default_frames(kernel, slider_values) if frames is None else with_start(start, frames)
+    return Explorer(kernel, kernel.task.sizes(dims, DEFAULT_DIMS), slider_values, stored)

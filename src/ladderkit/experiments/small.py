@@ -19,7 +19,7 @@ _DEPTHS = (16, 64, 256, 1024, 4096, 16384)
 _SIDE = 16
 
 
-def _stops(usual: tuple[float, ...], start: float) -> list[float]:
+def _slider_values(usual: tuple[float, ...], start: float) -> list[float]:
     return sorted({*usual, start})
 
 
@@ -64,18 +64,34 @@ def banks(stride: int = 32, padding: int = 0, width: int = 4) -> Experiment:
         raise InputError("width must be 4, 8 or 16; stride and padding whole numbers, 0 or more.")
     start = {"stride": stride, "padding": padding, "width": width, "op": "ld"}
     telling = [
-        (0, 0, 4), (1, 0, 4), (2, 0, 4), (8, 0, 4), (32, 0, 4), (32, 1, 4),
-        (1, 0, 16), (2, 0, 16), (8, 0, 16), (8, 1, 16), (8, 4, 16),
-        (3, 0, 4), (4, 0, 4), (16, 0, 4), (32, 2, 4), (32, 4, 4), (32, 8, 4), (1, 0, 8), (2, 0, 8),
+        (0, 0, 4),
+        (1, 0, 4),
+        (2, 0, 4),
+        (8, 0, 4),
+        (32, 0, 4),
+        (32, 1, 4),
+        (1, 0, 16),
+        (2, 0, 16),
+        (8, 0, 16),
+        (8, 1, 16),
+        (8, 4, 16),
+        (3, 0, 4),
+        (4, 0, 4),
+        (16, 0, 4),
+        (32, 2, 4),
+        (32, 4, 4),
+        (32, 8, 4),
+        (1, 0, 8),
+        (2, 0, 8),
         (0, 0, 16),
-    ]  # fmt: skip
+    ]
     choices: Choices = {
-        "stride": _stops((0, 1, 2, 3, 4, 8, 16, 32), stride),
-        "padding": _stops((0, 1, 2, 4, 8), padding),
+        "stride": _slider_values((0, 1, 2, 3, 4, 8, 16, 32), stride),
+        "padding": _slider_values((0, 1, 2, 4, 8), padding),
         "width": (4, 8, 16),
         "op": ("ld", "st"),
     }
-    frames = with_start(start, [dict(zip(start, each, strict=False)) for each in telling])
+    frames = with_start(start, [dict(zip(start, change, strict=False)) for change in telling])
     return Experiment(
         choices, start, _render_banks, frames, functools.partial(_render_banks, drawn=False)
     )

@@ -44,8 +44,8 @@ class Tile:
         """The counted sectors, scaled to the blocks and the K of a larger product."""
         assert self.counts
         large, small = (
-            math.prod(each if self.kernel.own_grid else (*self.kernel.grid(each)[:2], each[1]))
-            for each in (dims, self.counted)
+            math.prod(shape if self.kernel.own_grid else (*self.kernel.grid(shape)[:2], shape[1]))
+            for shape in (dims, self.counted)
         )
         return 32 * self.counts.global_load_sectors * large / small
 
@@ -100,7 +100,7 @@ def _verify(kernel: Kernel) -> str:
     device = backend.current().device
     try:
         obstacle = kernel.resolve(dims, device).fallback
-    except InputError as refusal:  # A compute-only entry has no stand-in.
+    except InputError as refusal:  # A compute-only entry has no fallback.
         return f"Not verified: {refusal}"
     if obstacle:
         return f"Not verified: {obstacle}."

@@ -68,9 +68,9 @@ class Sweep:
 
     name: str
     dims: Dims
-    choices: Mapping[str, Sequence[Any]]
-    kernels: dict[tuple[Any, ...], Kernel]
-    rows: dict[tuple[Any, ...], Row]
+    choices: Mapping[str, Sequence[object]]
+    kernels: dict[tuple[object, ...], Kernel]
+    rows: dict[tuple[object, ...], Row]
     problems: dict[tuple[Any, ...], str]
     caption: str
 
@@ -107,7 +107,7 @@ class Sweep:
         return self.plot().alt
 
 
-def check_choices(kernel: Kernel, choices: Mapping[str, Any]) -> dict[str, list[Any]]:
+def check_choices(kernel: Kernel, choices: Mapping[str, Any]) -> dict[str, list[object]]:
     """Each parameter's distinct values, as a list."""
     checked = {}
     for name, values in choices.items():
@@ -126,7 +126,7 @@ def check_choices(kernel: Kernel, choices: Mapping[str, Any]) -> dict[str, list[
 def run_sweep(
     kernel: Kernel,
     dims: Dims,
-    choices: Mapping[str, Any],
+    choices: Mapping[str, object],
     fixed: State,
     watch: Watch,
     timings: Timings,
@@ -157,12 +157,12 @@ def run_sweep(
 
     rows, caption = {}, NO_RECORDING if kernels else ""
     timings.measure(list(kernels.values()), dims)
-    for values, each in kernels.items():
-        run = timings.of(each, dims)
+    for values, tile in kernels.items():
+        run = timings.of(tile, dims)
         if isinstance(run, LadderError):
             problems[values] = str(run)
             caption = caption.replace(NO_RECORDING, "")
-        elif row := run[each]:
+        elif row := run[tile]:
             rows[values] = row
             caption = f"{row.baseline}: {row.speed / row.ratio:.1f} {row.unit}.\n{run.origin}"
     if others := {n: v for n, v in {**kernel.params, **fixed}.items() if n not in choices}:
@@ -170,7 +170,7 @@ def run_sweep(
     return Sweep(kernel.name, dims, choices, kernels, rows, problems, caption)
 
 
-def sweep(kernel: Kernel | str, dims: Any = DEFAULT_DIMS, **choices: Iterable[Any]) -> Sweep:
+def sweep(kernel: Kernel | str, dims: object = DEFAULT_DIMS, **choices: Iterable[object]) -> Sweep:
     """Time every combination of some parameters: `sweep("bank_free", BM=(64, 128), BN=(64, 128))`.
 
     The result shows as a heat map, with the last parameter across; `.best` is the fastest Kernel.
@@ -179,7 +179,7 @@ def sweep(kernel: Kernel | str, dims: Any = DEFAULT_DIMS, **choices: Iterable[An
     kernel = as_kernel(kernel)
     with contextlib.ExitStack() as bars:  # An interrupt's traceback would keep a bar on show.
 
-        def watch(items: list[Any], doing: str) -> Iterable[Any]:
+        def watch(items: list[object], doing: str) -> Iterable[object]:
             return bars.enter_context(progress(items, doing))
 
         return run_sweep(

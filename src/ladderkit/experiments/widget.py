@@ -72,7 +72,7 @@ class Experiment:
     ) -> None:
         """The book keeps `frames` whole, and of every other state what `brief` gives."""
         self._render, self._frames, self._start = render, frames, start
-        self._stops, self._brief = choices, brief
+        self._slider_values, self._brief = choices, brief
         self._pending: asyncio.TimerHandle | None = None
         self._muted = False
         self.sliders = {
@@ -89,7 +89,7 @@ class Experiment:
         for slider in self.sliders.values():
             slider.observe(self._moved, "value")
         self._status, self._view = widgets.HTML(layout={"min_height": "28px"}), widgets.HTML()
-        rows = [widgets.HBox([each, self._readout(each)]) for each in self.sliders.values()]
+        rows = [widgets.HBox([slider, self._readout(slider)]) for slider in self.sliders.values()]
         self._controls = widgets.Box(rows, layout={"flex_flow": "row wrap"})
         self.widget = widgets.VBox([self._controls, self._status, self._view])
         self.widget.add_class("lk-explorer")
@@ -123,16 +123,18 @@ class Experiment:
     def html(self) -> str:
         return str(self._view.value)
 
-    def set(self, **values: Any) -> None:
+    def set(self, **values: object) -> None:
         """Move several sliders at once, and wait for the answer."""
         for name, value in values.items():
             if name not in self.sliders:
                 raise InputError(
                     f"There is no slider {name}. There are: {', '.join(self.sliders)}."
                 )
-            stops = [stop for _, stop in self.sliders[name].options]
-            if value not in stops:
-                raise InputError(f"{name} stops at {', '.join(map(str, stops))}, not at {value!r}.")
+            slider_values = [stop for _, stop in self.sliders[name].options]
+            if value not in slider_values:
+                raise InputError(
+                    f"{name} stops at {', '.join(map(str, slider_values))}, not at {value!r}."
+                )
         self._muted = True
         for name, value in values.items():
             self.sliders[name].value = value
@@ -178,7 +180,9 @@ class Experiment:
 
     def _static_frames(self) -> list[tuple[State, str]]:
         others = (
-            (s for s in every_state(self._stops) if s not in self._frames) if self._brief else ()
+            (s for s in every_state(self._slider_values) if s not in self._frames)
+            if self._brief
+            else ()
         )
         return [
             *((state, self._frame(state, self._render)) for state in self._frames or [self._start]),
@@ -187,7 +191,7 @@ class Experiment:
 
     def static_html(self) -> str:
         """The form that needs no Python: stored states, to which the book adds sliders."""
-        return stored_form(self._stops, self._start, self._static_frames())
+        return stored_form(self._slider_values, self._start, self._static_frames())
 
     def _ipython_display_(self) -> None:
         if hasattr(self.widget, "_repr_mimebundle_"):
@@ -197,7 +201,7 @@ class Experiment:
             html = (
                 self.static_html()
                 if recording.is_on()
-                else stored_form(self._stops, self.state, here)
+                else stored_form(self._slider_values, self.state, here)
             )
             display({**live, "text/plain": repr(self), "text/html": html}, raw=True)
         else:  # ipywidgets 7, as on Colab, which would prefer the static form to the live one.
@@ -207,7 +211,7 @@ class Experiment:
         return f"<Experiment at {describe(self.state)}>"
 
 
-def with_start(start: State, changes: Sequence[Mapping[str, Any]]) -> list[State]:
+def with_start(start: State, changes: Sequence[Mapping[str, object]]) -> list[State]:
     """Frames, given as changes to `start`. They hold each state once, and always `start` itself."""
     frames: list[State] = []
     for change in (*changes, {}):
@@ -217,4 +221,6 @@ def with_start(start: State, changes: Sequence[Mapping[str, Any]]) -> list[State
 
 
 def every_state(choices: Choices) -> Iterator[State]:
-    return (dict(zip(choices, each, strict=True)) for each in itertools.product(*choices.values()))
+    return (
+        dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())
+    )

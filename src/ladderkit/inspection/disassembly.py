@@ -48,11 +48,13 @@ class Sass(Tabular):
     def opcodes(self) -> Counter[str]:
         """How often each exact opcode stands in the code: `opcodes["LDS"]` leaves out LDS.128."""
         # Turing spells the same shared loads LDS.U.
-        return Counter(re.sub(r"^LDS\.U\b", "LDS", each.opcode) for each in self.instructions)
+        return Counter(
+            re.sub(r"^LDS\.U\b", "LDS", instruction.opcode) for instruction in self.instructions
+        )
 
     def count(self, opcode: str) -> int:
         """Instructions with this name and at least these modifiers: "LDS" includes LDS.128."""
-        return sum(each.matches(opcode) for each in self.instructions)
+        return sum(instruction.matches(opcode) for instruction in self.instructions)
 
     def main_loop(self) -> "Sass":
         """Only the innermost loop with the most multiply-adds, where the time goes."""
@@ -70,20 +72,26 @@ class Sass(Tabular):
         if not inner:
             raise InputError(f"{self.title} has no loop that multiplies.")
         start, end = max(inner, key=lambda loop: (work(*loop), loop[0] - loop[1]))
-        body = [each._replace(loops_to=None) for each in self.instructions[start : end + 1]]
+        body = [
+            instruction._replace(loops_to=None)
+            for instruction in self.instructions[start : end + 1]
+        ]
         return Sass(f"{self.title}, main loop", body)
 
     def excerpt(self, opcode: str = "FFMA", length: int = 12, before: int = 0) -> Listing:
         """`length` instructions, from `before` ahead of the first `opcode`."""
-        first = next((i for i, each in enumerate(self.instructions) if each.matches(opcode)), None)
+        first = next(
+            (i for i, instruction in enumerate(self.instructions) if instruction.matches(opcode)),
+            None,
+        )
         if first is None:
             raise InputError(f"{self.title} has no {opcode}.")
         lines = []
-        for each in self.instructions[max(0, first - before) :][:length]:
-            html = escape(each.text).replace(
-                each.opcode, f'<span class="k">{each.opcode}</span>', 1
+        for instruction in self.instructions[max(0, first - before) :][:length]:
+            html = escape(instruction.text).replace(
+                instruction.opcode, f'<span class="k">{instruction.opcode}</span>', 1
             )
-            lines.append(Line(each.line, each.text, html))
+            lines.append(Line(instruction.line, instruction.text, html))
         return Listing(f"{self.title}; the numbers are lines of the source", lines)
 
     def _table(self) -> Table:

@@ -78,13 +78,15 @@ def _definitions(text: str) -> Iterator[tuple[str, bool, range]]:
     """Each function or struct: its name, whether it is a kernel, and its lines with its comment."""
     scan, lines = Scan(text), text.split("\n")
     survey = Survey([scan])
-    for each in scan.declarations:
-        if name := each.type_name or (each.code.endswith("}") and each.function):
-            first = text.count("\n", 0, each.start)
-            last = first + each.code.count("\n")
+    for declaration in scan.declarations:
+        if name := declaration.type_name or (
+            declaration.code.endswith("}") and declaration.function
+        ):
+            first = text.count("\n", 0, declaration.start)
+            last = first + declaration.code.count("\n")
             while first and lines[first - 1].lstrip().startswith("//"):
                 first -= 1
-            yield name, survey.is_kernel(each), range(first, last + 1)
+            yield name, survey.is_kernel(declaration), range(first, last + 1)
 
 
 def _select(text: str, names: Sequence[str], language: str = "cuda") -> list[Line]:

@@ -79,15 +79,15 @@ class Occupancy(Tabular):
         ]
 
     def beside(self, *others: "Occupancy") -> Table:
-        """Several in one table, such as one kernel on several cards. A repeat is left out."""
+        """Several in one table, such as one kernel on several GPUs. A repeat is left out."""
         for other in others:
             require("others", other, Occupancy, "what lk.occupancy gives")
         fits = list(dict.fromkeys((self, *others)))
         names = [name for name, _ in self.facts()]
-        columns = [[each.label, *(value for _, value in each.facts())] for each in fits]
+        columns = [[fit.label, *(value for _, value in fit.facts())] for fit in fits]
         rows = list(zip(["Kernel", *names], *columns, strict=True))
-        caption = " ".join(dict.fromkeys(each._caveat for each in fits))
-        return Table(["", *(each.device.name for each in fits)], rows, caption.strip())
+        caption = " ".join(dict.fromkeys(fit._caveat for fit in fits))
+        return Table(["", *(fit.device.name for fit in fits)], rows, caption.strip())
 
     @property
     def _caveat(self) -> str:

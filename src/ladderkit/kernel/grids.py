@@ -21,7 +21,7 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
 }
 
 
-def grid_from(grid: Any, known: Mapping[str, Any]) -> tuple[int, ...]:
+def grid_from(grid: object, known: Mapping[str, Any]) -> tuple[int, ...]:
     """One to three sizes. `known` holds the task's sizes and the kernel's parameters."""
     value: Any
     if isinstance(grid, str):

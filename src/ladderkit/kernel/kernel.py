@@ -59,7 +59,7 @@ class Kernel:
         precision: "tf32", "fp16" or "bf16", for a kernel that rounds on purpose.
         zeroed: Whether the launcher clears C, or a task's outputs.
         include: Folders to search for headers.
-        card: The card whose limits it must fit, such as "T4".
+        card: The GPU whose limits it must fit, such as "T4".
         tensor_maps: The parameters that are TMA's tensor maps, such as `{"A": lk.TensorMap()}`.
 
     `block`, `tile` and `shared` may be functions of the parameters, which they take by name
@@ -277,7 +277,7 @@ class Kernel:
         return (across, down) if self.rows_on == "y" else (down, across)
 
     def for_card(self: AnyKernel, device: Device | str | None = None) -> AnyKernel:
-        """The kernel with the tile that it has on that card. Only a rung's may differ by card."""
+        """The kernel with the tile that it has on that GPU. Only a rung's may differ by GPU."""
         return self
 
     def require_own_code(self) -> None:

@@ -61,7 +61,7 @@ def evaluate(part: Any, params: Params) -> Any:
         return part
     wanted = inspect.signature(part).parameters
     try:
-        if any(each.kind is each.VAR_KEYWORD for each in wanted.values()):
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values()):
             return part(**params)
         if len(wanted) == 1 and not wanted.keys() <= params.keys():
             return part(params)
@@ -81,7 +81,7 @@ def as_pair(name: str, value: Any, widen: Callable[[int], tuple[int, int]]) -> t
 
 
 def launch_shape(
-    parts: tuple[Any, ...], params: Params
+    parts: tuple[object, ...], params: Params
 ) -> tuple[tuple[int, int], tuple[int, int], int]:
     """The block, the tile and the dynamic shared bytes at these parameters."""
     block, tile, shared = (evaluate(part, params) for part in parts)

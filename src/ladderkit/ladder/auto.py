@@ -1,10 +1,10 @@
-"""`auto`: a kernel with FP32 accuracy and a tile, chosen for the shape and card by four rules.
+"""`auto`: a kernel with FP32 accuracy and a tile, chosen for the shape and GPU by four rules.
 
 1. If C has only a few rows or columns, take `matvec`.
 2. If there is enough arithmetic to repay a pass over the inputs, and the launches that go with
-   it, take the card's FP16 split.
-3. If the card's Tensor Cores are fast and there is work for them, take `tf32_split`.
-4. Else take `warp_tiled`, with the largest tile that fits C and still fills the card.
+   it, take the GPU's FP16 split.
+3. If the GPU's Tensor Cores are fast and there is work for them, take `tf32_split`.
+4. Else take `warp_tiled`, with the largest tile that fits C and still fills the GPU.
 
 Where C alone has too few tiles, each of them cuts K into slices.
 """
@@ -57,7 +57,7 @@ def _tiled(name: str) -> RungKernel:
 
 @functools.lru_cache(maxsize=1024)
 def choose(dims: Dims, device: Device) -> RungKernel:
-    """The kernel for this shape on this card. The same arguments always give the same answer."""
+    """The kernel for this shape on this GPU. The same arguments always give the same answer."""
     M, K, N = dims
     fmas, side = M * K * N, min(M, N)
     is_shallow = K < 512 and max(M, N) > 8192  # Most threads of many blocks would have no k.
@@ -123,7 +123,7 @@ def _has_fast_tensor_cores(device: Device) -> bool:
 
     That is measured only on Hopper, whose FP16 peak is 15 times its FP32 peak, and where `split`
     gains 1.9 times. By their data sheets the A100 and B200 have that margin or more. The T4 has 8,
-    and the L4 and GeForce cards 4 or less, so they are not expected to gain; none was timed.
+    and the L4 and GeForce GPUs 4 or less, so they are not expected to gain; none was timed.
     """
     return device.capability in ((8, 0), (9, 0)) or device.capability[0] == 10
 

@@ -23,7 +23,7 @@ def rung(name: str, *, dtype: DTypeLike = np.float32, **params: int) -> RungKern
     """The named rung as a `Kernel`, with `params` in place of its file's `#define` lines.
 
     `"auto"` picks a rung and a tile for each shape. For `wmma`, `mma` and `hopper`,
-    `dtype=np.float16` gives the compute-only entry. Where a card has little shared memory, a rung
+    `dtype=np.float16` gives the compute-only entry. Where a GPU has little shared memory, a rung
     runs with a smaller tile, unless `params` ask for one that fits: see `Kernel.for_card`.
     """
     kernel = RungKernel(rung_named(name), dtype)

@@ -167,7 +167,7 @@ def pipeline(
     )
     x = LEFT + 68
     unit = (RIGHT - x) / (timeline(min(depths), load)[-1][1] + 1)
-    told = []
+    described = []
     for depth in depths:
         starts = timeline(depth, load)
         canvas.paragraph(count(depth, "stage"), MUTED, weight="bold")
@@ -192,14 +192,16 @@ def pipeline(
             canvas.text(empty + 5, below - 11, "empty", ha="left")
         canvas.y = below + 26
         idle = starts[-1][1] + 1 - _STEPS
-        told.append(f"With {count(depth, 'stage')}, multiplies wait {idle / (idle + _STEPS):.0%}")
+        described.append(
+            f"With {count(depth, 'stage')}, multiplies wait {idle / (idle + _STEPS):.0%}"
+        )
     canvas.arrow((x + 30, canvas.y + 2), (RIGHT, canvas.y + 2), GREY)
     canvas.text(x, canvas.y + 2, "time", MUTED, ha="left")
     canvas.y += 12
     loader = "producer's load" if producer else "load in flight"
     canvas.legend([(loader, BLUE), ("held", FAINT), ("multiply", GREEN), ("waiting", PALE_RED)])
     return canvas.picture(
-        " of the time. ".join(told) + " of the time",
+        " of the time. ".join(described) + " of the time",
         "A schematic, not a measurement. Numbers are steps along K.",
     )
 

@@ -149,7 +149,7 @@ def tiling(kernel: Kernel | str, dims: Dims | None = None, window: int | None = 
         canvas.box(x, top, w, h, FAINT, ec=GREY, lw=0.8)
         canvas.grid(x, top, w, h, *cell)
         is_cut = max(shape) > max(m, k, n)
-        label = f"{name}: {shape[0]} × {shape[1]}{' (a corner)' * is_cut}"
+        label = f"{name}: {shape[0]} × {shape[1]}{' (a corner)' if is_cut else ''}"
         at, side = (x + w, "right") if name == "A" else (x, "left")
         canvas.text(at, top - 10, label, ha=side)
     (top, h), (left, w), (k0, d) = second(m, rows), second(n, cols), second(k, step or k)

@@ -12,7 +12,7 @@ from ..runtime.arrays import copy_into, real_array
 
 FP32_UNIT, FP16_UNIT = UNITS["fp32"], UNITS["fp16"]
 SMALLEST_HALF, _SMALLEST_FLOAT = 2.0**-24, 2.0**-149
-# Large arrays are taken in slabs of rows, to spare a small card's memory. And a GeForce card is so
+# Large arrays are taken in slabs of rows, to spare a small GPU's memory. And a GeForce GPU is so
 # slow at float64 that one launch for a large product would pass a display's 2 s watchdog.
 _SLAB_ELEMENTS, _SLAB_FMAS = 2**22, 2**33
 

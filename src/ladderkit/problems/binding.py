@@ -101,8 +101,12 @@ class Binding:
         """That of A; in a task without one, of the first array of floats."""
         if "A" in self.roles:
             return self.parameters[self.roles.index("A")].dtype
-        arrays = (each.dtype for each in self.parameters if each.is_pointer and each.dtype)
-        return next((each for each in arrays if precision_of(each) != "integer"), None)
+        arrays = (
+            parameter.dtype
+            for parameter in self.parameters
+            if parameter.is_pointer and parameter.dtype
+        )
+        return next((array for array in arrays if precision_of(array) != "integer"), None)
 
     def arguments(self, known: Mapping[str, Buffer | int]) -> list[Argument]:
         """A role that is not `known` stands for the caller's array or number of that name."""
@@ -123,19 +127,21 @@ def _parameters(
         raise InputError(
             "Each parameter of the kernel needs a type and a name, written in its list."
         )
-    parameters = tuple(Parameter(name, *each) for name, each in zip(names, types, strict=True))
+    parameters = tuple(Parameter(name, *taken) for name, taken in zip(names, types, strict=True))
     for name in overrides.keys() - set(names):
         raise InputError(f"The kernel has no parameter `{name}`. It has: {', '.join(names)}.")
-    for each in parameters:
-        role = overrides.get(each.name, "")
-        if each.dtype is None and not each.is_pointer:
+    for parameter in parameters:
+        role = overrides.get(parameter.name, "")
+        if parameter.dtype is None and not parameter.is_pointer:
             raise InputError(
-                f"`{each.name}` has a type that cannot be passed; use int or float. If it is a "
-                f"tensor map, give its box with --tensor-map {each.name}=64,64 (in Python, "
+                f"`{parameter.name}` has a type that cannot be passed; use int or float. If it is "
+                f"a tensor map, give its box with --tensor-map {parameter.name}=64,64 (in Python, "
                 "tensor_maps=)."
             )
-        if each.is_pointer and not (isinstance(role, str) or role == 0):
-            raise InputError(f"`{each.name}` is a pointer: bind it to an array, or to 0 for null.")
+        if parameter.is_pointer and not (isinstance(role, str) or role == 0):
+            raise InputError(
+                f"`{parameter.name}` is a pointer: bind it to an array, or to 0 for null."
+            )
     return parameters
 
 
@@ -151,24 +157,28 @@ def bind_by_name(
 def bind(names: Sequence[str], types: Sequence[ParameterType], overrides: Overrides) -> Binding:
     """For the product: find each parameter's role from its name."""
     parameters = _parameters(names, types, overrides)
-    roles: dict[str, Any] = {each.name: each.role for each in parameters} | dict(overrides)
-    pointers = [each for each in parameters if each.is_pointer and roles[each.name] != 0]
+    roles: dict[str, object] = {parameter.name: parameter.role for parameter in parameters} | dict(
+        overrides
+    )
+    pointers = [
+        parameter for parameter in parameters if parameter.is_pointer and roles[parameter.name] != 0
+    ]
     if len(pointers) == 3:  # D has a meaning of its own only beside a C.
-        roles |= {each.name: None for each in pointers if roles[each.name] == "D"}
-    elif len(named := [each for each in pointers if roles[each.name] == "C"]) == 2:
-        written = [each for each in named if not each.is_const]  # As in (C, out)
+        roles |= {pointer.name: None for pointer in pointers if roles[pointer.name] == "D"}
+    elif len(named := [pointer for pointer in pointers if roles[pointer.name] == "C"]) == 2:
+        written = [pointer for pointer in named if not pointer.is_const]  # As in (C, out)
         roles |= {written[0].name: "D"} if len(written) == 1 else {}
-    numbers = [each for each in parameters if not each.is_pointer]
+    numbers = [parameter for parameter in parameters if not parameter.is_pointer]
     _complete_pointers(pointers, roles, overrides)
-    sizes = [each.name for each in numbers if roles[each.name] in (*SIZES, None)]
+    sizes = [number.name for number in numbers if roles[number.name] in (*SIZES, None)]
     if len(sizes) == 1 and sizes[0] not in overrides and _SIDE.search(sizes[0]):
         roles[sizes[0]] = "size"
 
-    for each in parameters:
-        _check_parameter(each, roles[each.name])
+    for parameter in parameters:
+        _check_parameter(parameter, roles[parameter.name])
     given = list(roles.values())
     if any(given.count(matrix) != 1 for matrix in MATRICES) or given.count("D") > 1:
-        raise _unclear("which pointers are A, B and C", [each.name for each in pointers], "A")
+        raise _unclear("which pointers are A, B and C", [pointer.name for pointer in pointers], "A")
     if unknown := [name for name, role in roles.items() if role is None]:
         raise _unclear(f"what `{'`, `'.join(unknown)}` should be", unknown, "K")
     # With a size missing, the others' names prove little: (m, n) might be any two of the three.
@@ -191,39 +201,41 @@ def bind(names: Sequence[str], types: Sequence[ParameterType], overrides: Overri
 
 
 def _complete_pointers(
-    pointers: list[Parameter], roles: dict[str, Any], overrides: Overrides
+    pointers: list[Parameter], roles: dict[str, object], overrides: Overrides
 ) -> None:
     """Name three pointers whose own names say nothing, where only one of them can be written."""
-    outputs = [each for each in pointers if not each.is_const or roles[each.name] == "C"]
-    if [re.sub("^d_?|_?d$", "", each.name.lower()) for each in pointers] == ["m", "n", "p"]:
+    outputs = [
+        pointer for pointer in pointers if not pointer.is_const or roles[pointer.name] == "C"
+    ]
+    if [re.sub("^d_?|_?d$", "", pointer.name.lower()) for pointer in pointers] == ["m", "n", "p"]:
         outputs = pointers[2:]  # P = M · N, as in Kirk and Hwu's textbook
-    elif named := [each for each in pointers if roles[each.name] == "C"]:
+    elif named := [pointer for pointer in pointers if roles[pointer.name] == "C"]:
         outputs = named
     if len(pointers) != 3 or len(outputs) != 1:
         return
     roles[outputs[0].name] = overrides.get(outputs[0].name, "C")
     free = [role for role in "AB" if role not in roles.values()]
-    for each in pointers:
-        if roles[each.name] is None and free:
-            roles[each.name] = free.pop(0)
+    for pointer in pointers:
+        if roles[pointer.name] is None and free:
+            roles[pointer.name] = free.pop(0)
 
 
-def _check_parameter(each: Parameter, role: Any) -> None:
-    if each.is_pointer and role != 0:
+def _check_parameter(parameter: Parameter, role: object) -> None:
+    if parameter.is_pointer and role != 0:
         if role not in (*MATRICES, "D"):
-            unclear = _unclear(f"which matrix `{each.name}` is", [each.name], "A")
+            unclear = _unclear(f"which matrix `{parameter.name}` is", [parameter.name], "A")
             raise InputError(
-                f"{unclear} If it is none of them, --bind {each.name}=0 passes a null pointer, "
-                "and an lk.Task can give it values."
+                f"{unclear} If it is none of them, --bind {parameter.name}=0 passes a null "
+                "pointer, and an lk.Task can give it values."
             )
-        if each.dtype is None:
+        if parameter.dtype is None:
             raise InputError(
-                f"`{each.name}` points to an unknown type. A matrix must be of float, half, "
+                f"`{parameter.name}` points to an unknown type. A matrix must be of float, half, "
                 "bfloat16, double or integers."
             )
     elif not (role in (None, "size", *_NUMBER_NAMES) or isinstance(role, int | float)):
         raise InputError(
-            f"`{each.name}` can be bound to {', '.join(_NUMBER_NAMES)}, size or a number, "
+            f"`{parameter.name}` can be bound to {', '.join(_NUMBER_NAMES)}, size or a number, "
             f"not {role!r}."
         )
 

@@ -9,7 +9,7 @@ import numbers
 import pickle
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -115,7 +115,7 @@ class Task(BaseTask):
                 raise _misfit(f"takes no pointer `{name}`, which is an input of the task", types)
             else:
                 scalars[name] = value.item()
-        seen = {name: each.values.reshape(given[name].shape) for name, each in inputs.items()}
+        seen = {name: operand.values.reshape(given[name].shape) for name, operand in inputs.items()}
         answers = self.answer(scalars | seen)
         outputs = {}
         for name, answer in answers.items():
@@ -127,12 +127,13 @@ class Task(BaseTask):
                 raise InputError(f"With {spell_sizes(sizes)}, the task's own `{name}` holds NaN.")
             dtype = types[name].dtype or np.dtype(np.float32)
             outputs[name] = inputs.get(name) or Operand.unwritten(answer.shape, dtype)
-        for name, each in types.items():
-            if name not in (inputs | outputs if each.is_pointer else scalars):
+        for name, parameter in types.items():
+            if name not in (inputs | outputs if parameter.is_pointer else scalars):
+                kind = "array" if parameter.is_pointer else "number"
                 raise InputError(
-                    f"The task has no {'array' if each.is_pointer else 'number'} `{name}` for the "
-                    f"kernel. It has: {', '.join(scalars | inputs | outputs)}. Rename one, or use "
-                    f'bind={{"{each.name}": …}}.'
+                    f"The task has no {kind} `{name}` for the kernel. It has: "
+                    f"{', '.join(scalars | inputs | outputs)}. Rename one, or use "
+                    f'bind={{"{parameter.name}": …}}.'
                 )
         return Problem(sizes, scalars, inputs, outputs, answers=answers, known=scalars | seen)
 
@@ -180,10 +181,10 @@ class Task(BaseTask):
         moved: dict[str, Array] = {}
         for _ in range(_NUDGES):
             inputs = {
-                name: each * (1 + nudge * rng.standard_normal(each.shape))
-                if _is_float(each)
-                else each
-                for name, each in problem.known.items()
+                name: value * (1 + nudge * rng.standard_normal(value.shape))
+                if _is_float(value)
+                else value
+                for name, value in problem.known.items()
             }
             with np.errstate(all="ignore"):
                 for name, answer in self.answer(inputs).items():
@@ -198,9 +199,9 @@ class Task(BaseTask):
     def answer(self, known: Values) -> dict[str, Array]:
         """The right outputs, given the sizes and inputs."""
         answers = _call("outputs", self.outputs, {k: _copy(v) for k, v in known.items()})
-        if not answers or not all(each.size for each in answers.values()):
+        if not answers or not all(answer.size for answer in answers.values()):
             raise InputError("The task's outputs are empty, so there is nothing to check.")
-        return {name: np.atleast_1d(each) for name, each in answers.items()}
+        return {name: np.atleast_1d(answer) for name, answer in answers.items()}
 
     def _make_inputs(self, sizes: Values) -> dict[str, Array]:
         return _call("inputs", self.inputs, {**sizes, "rng": np.random.default_rng(0)})
@@ -210,7 +211,10 @@ class Task(BaseTask):
 
 
 def _tolerance(*precisions: str) -> float:
-    return max(_TOLERANCES[each] if each in _TOLERANCES else 4 * UNITS[each] for each in precisions)
+    return max(
+        _TOLERANCES[precision] if precision in _TOLERANCES else 4 * UNITS[precision]
+        for precision in precisions
+    )
 
 
 def _is_float(value: Array) -> bool:
@@ -227,7 +231,7 @@ def _copy(value: Array) -> Array:
     return value.astype(np.float64 if value.dtype.kind == "f" else np.int64)
 
 
-def _call(role: str, function: Callable[..., Any], known: Values) -> dict[str, Array]:
+def _call(role: str, function: Callable[..., object], known: Values) -> dict[str, Array]:
     """Call one of a task's functions, and give its result as NumPy arrays."""
     result = call_by_name(f"The task's {role}", function, known)
     if not isinstance(result, Mapping):
@@ -242,15 +246,19 @@ def _call(role: str, function: Callable[..., Any], known: Values) -> dict[str, A
     return {name: np.asarray(value) for name, value in result.items()}
 
 
-def call_by_name(what: str, function: Callable[..., Any], known: Values) -> Any:
+def call_by_name(what: str, function: Callable[..., object], known: Values) -> object:
     """Call a reader's function with those of `known` that it names."""
     wanted = inspect.signature(function).parameters.values()
-    for each in wanted:
-        is_variadic = each.kind in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
-        if not is_variadic and each.default is each.empty and each.name not in known:
-            raise InputError(f"{what} takes `{each.name}`, but there are only {', '.join(known)}.")
-    if all(each.kind is not each.VAR_KEYWORD for each in wanted):
-        known = {each.name: known[each.name] for each in wanted if each.name in known}
+    for parameter in wanted:
+        is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        if not is_variadic and parameter.default is parameter.empty and parameter.name not in known:
+            raise InputError(
+                f"{what} takes `{parameter.name}`, but there are only {', '.join(known)}."
+            )
+    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in wanted):
+        known = {
+            parameter.name: known[parameter.name] for parameter in wanted if parameter.name in known
+        }
     try:
         return function(**known)
     except MemoryError as error:
@@ -268,7 +276,7 @@ def _operand(name: str, value: Array, dtype: np.dtype | None) -> Operand:
 
 
 def _check_bytes(sizes: Shape, arrays: Values) -> None:
-    if sum(each.size * min(each.itemsize, 4) for each in arrays.values()) > MAX_ARRAY_BYTES:
+    if sum(array.size * min(array.itemsize, 4) for array in arrays.values()) > MAX_ARRAY_BYTES:
         raise TooLarge(
             f"With {spell_sizes(sizes)}, the task's arrays are too large for the simulator, which "
             f"takes {MAX_ARRAY_BYTES // 2**20} MiB."

@@ -81,7 +81,7 @@ def _split_products(a: Array, b: Array, found: Mismatch) -> Iterator[str]:
     a_hi, b_hi = _hi(a), _hi(b)
     rest = (found.c[:_SAMPLE, :_SAMPLE] - a_hi @ b_hi).ravel()
     products = (a_hi @ (b - b_hi), (a - a_hi) @ b_hi, (a - a_hi) @ (b - b_hi))
-    small = np.stack([each.ravel() for each in products], axis=1)
+    small = np.stack([product.ravel() for product in products], axis=1)
     if len(rest) < 16 or not (np.isfinite(rest).all() and np.isfinite(small).all()):
         return
     weights = np.linalg.lstsq(small, rest, rcond=None)[0]
@@ -106,11 +106,13 @@ def layout_that_fits(own: str, found: Mismatch) -> str | None:
         memory = values.astype(np.float64).ravel("F" if operand.by_columns else "C")
         return {"r": memory.reshape(values.shape), "c": memory.reshape(values.shape, order="F")}
 
-    a, b = (readings(each, each.values) for each in map(found.problem.inputs.__getitem__, "AB"))
+    a, b = (
+        readings(operand, operand.values) for operand in map(found.problem.inputs.__getitem__, "AB")
+    )
     c = readings(output, found.c)
     if _close(found.c, found.exact, 0.05):
         return None
-    layouts = ["".join(each) for each in itertools.product("rc", repeat=3)]
+    layouts = ["".join(letters) for letters in itertools.product("rc", repeat=3)]
     layouts.sort(key=lambda layout: sum(map(str.__ne__, layout, own)))
     fits = (x for x in layouts if _close(c[x[2]][:_SAMPLE], a[x[0]][:_SAMPLE] @ b[x[1]]))
     return next(fits, None)

@@ -26,7 +26,7 @@ class Probe:
     def _element(self, a: Array, b: Array) -> float:
         xp = self._backend.xp
         c = xp.zeros((len(a), b.shape[1]), np.float32)
-        A, B = (xp.asarray(each, np.float32) for each in (a, b))
+        A, B = (xp.asarray(matrix, np.float32) for matrix in (a, b))
         self._kernel.run_on(self._backend, A, B, c, self._dims)
         return float(c[self._row, self._col])
 
@@ -54,7 +54,7 @@ class Probe:
             return times, None
         place = int(found[0]), int(found[1])
         # Several elements would average to a place too, so confirm it with other values.
-        is_confirmed = all(ask(each) == times * each[place] for each in (values, values**2))
+        is_confirmed = all(ask(matrix) == times * matrix[place] for matrix in (values, values**2))
         return times, place if is_confirmed else None
 
     def wrong_term(self) -> str | None:

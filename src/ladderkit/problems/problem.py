@@ -70,7 +70,9 @@ class Problem:
     @property
     def bytes_moved(self) -> int:
         """If each input is read once, and each output written once."""
-        return sum(each.start.nbytes for each in (*self.inputs.values(), *self.outputs.values()))
+        return sum(
+            operand.start.nbytes for operand in (*self.inputs.values(), *self.outputs.values())
+        )
 
     def from_zeros(self) -> "Problem":
         """The same, with zeros in each output that is no input."""

@@ -142,7 +142,7 @@ def smallest_first(shapes: list[Shape]) -> list[Shape]:
 
 def depth_guess(kernel: "Kernel") -> int:
     """A guess at how far along K one tile reaches."""
-    side, boxes = min(kernel.tile), [each.cols for each in kernel.tensor_maps.values()]
+    side, boxes = min(kernel.tile), [form.cols for form in kernel.tensor_maps.values()]
     return _small_param(kernel, "BK") or [*boxes, side if 5 <= side <= 32 else 16][0]
 
 

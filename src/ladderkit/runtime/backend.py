@@ -5,7 +5,7 @@ import importlib.util
 import os
 from contextlib import AbstractContextManager
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Protocol
 
 from ..cards import CARDS, listed, model
 from ..device import H100, Device, simulated
@@ -105,13 +105,13 @@ def current() -> Backend:
 
 
 def with_tensor_cores() -> Backend:
-    """The backend of this process; or the simulator, for a card that has no Tensor Cores."""
+    """The backend of this process; or the simulator, for a GPU that has no Tensor Cores."""
     from ..sim import Simulator
 
     return current() if current().device.has_tensor_cores else Simulator()
 
 
-def raw_kernel_class() -> Any:
+def raw_kernel_class() -> object:
     """CuPy's RawKernel, or the simulator's."""
     if has_gpu():
         return current().xp.RawKernel
@@ -134,7 +134,7 @@ def installed_card() -> Device:
 
 
 def named_card() -> Device | None:
-    """The card that LADDERKIT_CARD names, if it is set."""
+    """The GPU that LADDERKIT_CARD names, if it is set."""
     name = os.environ.get(CARD_VARIABLE, "").strip()
     try:
         return card(name) if name else None
@@ -143,7 +143,7 @@ def named_card() -> Device | None:
 
 
 def card(name: str | Device | None = None) -> Device:
-    """A card's limits and ceilings: `card("RTX 4070")`. Whatever takes a device takes such a name.
+    """A GPU's limits and ceilings: `card("RTX 4070")`. Whatever takes a device takes such a name.
 
     Without a name it is yours: the one in LADDERKIT_CARD, else this GPU, else the book's H100.
     """

@@ -18,7 +18,7 @@ _DOUBLE = FORMATS["fp64"].dtype
 # The types of A and B, and of C
 TYPES = {name: (form.dtype, _DOUBLE if name == "fp64" else FLOAT) for name, form in FORMATS.items()}
 _COMPUTE = {"tf32": "CUBLAS_COMPUTE_32F_FAST_TF32", "fp64": "CUBLAS_COMPUTE_64F"}
-_SCALES = {each: (np.ones(1, each), np.zeros(1, each)) for each in (FLOAT, _DOUBLE)}
+_SCALES = {dtype: (np.ones(1, dtype), np.zeros(1, dtype)) for dtype in (FLOAT, _DOUBLE)}
 
 
 def like(precision: str, device: Device) -> str:
@@ -51,11 +51,26 @@ def gemm(A: Array, B: Array, C: Array, precision: str = "fp32") -> None:
     (M, K), N = A.shape, B.shape[1]
     # cuBLAS is column-major, where our C = A·B reads as Cᵀ = Bᵀ·Aᵀ.
     cublas.gemmEx(
-        handle, cublas.CUBLAS_OP_N, cublas.CUBLAS_OP_N, N, M, K,
-        one.ctypes.data, B.data.ptr, inputs, N, A.data.ptr, inputs, K,
-        zero.ctypes.data, C.data.ptr, output, N,
-        compute, cublas.CUBLAS_GEMM_DEFAULT,
-    )  # fmt: skip
+        handle,
+        cublas.CUBLAS_OP_N,
+        cublas.CUBLAS_OP_N,
+        N,
+        M,
+        K,
+        one.ctypes.data,
+        B.data.ptr,
+        inputs,
+        N,
+        A.data.ptr,
+        inputs,
+        K,
+        zero.ctypes.data,
+        C.data.ptr,
+        output,
+        N,
+        compute,
+        cublas.CUBLAS_GEMM_DEFAULT,
+    )
 
 
 def _check(A: Array, B: Array, C: Array, precision: str) -> None:
@@ -65,11 +80,11 @@ def _check(A: Array, B: Array, C: Array, precision: str) -> None:
     if not isinstance(precision, str) or precision not in LABELS:
         raise InputError(f"precision must be one of {', '.join(LABELS)}, not {precision!r}.")
     (inputs, output), array = TYPES[precision], backend.current().xp.ndarray
-    for name, each, dtype in (("A", A, inputs), ("B", B, inputs), ("C", C, output)):
-        if not (isinstance(each, array) and each.ndim == 2 and each.flags.c_contiguous):
+    for name, matrix, dtype in (("A", A, inputs), ("B", B, inputs), ("C", C, output)):
+        if not (isinstance(matrix, array) and matrix.ndim == 2 and matrix.flags.c_contiguous):
             raise InputError(f"{name} must be a dense, row-major CuPy matrix.")
-        if each.dtype != dtype and (dtype, each.dtype) != (FORMATS["bf16"].dtype, np.uint16):
-            raise InputError(f"For {precision}, {name} must be {dtype.name}, not {each.dtype}.")
+        if matrix.dtype != dtype and (dtype, matrix.dtype) != (FORMATS["bf16"].dtype, np.uint16):
+            raise InputError(f"For {precision}, {name} must be {dtype.name}, not {matrix.dtype}.")
     if A.shape[1] != B.shape[0] or C.shape != (A.shape[0], B.shape[1]):
         raise InputError(f"The shapes do not match: {A.shape} · {B.shape} into {C.shape}.")
 

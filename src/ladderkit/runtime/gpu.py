@@ -27,25 +27,27 @@ def describe(number: int) -> Device:
     return read_device(cupy.cuda.Device(number))
 
 
-def rehearsal(card: Device | None, real: Device) -> Device:
-    """What `real` acts as when it is asked to be `card`. Its name then says both."""
-    if card is None or card.name == real.name:
+def rehearsal(rehearsed: Device | None, real: Device) -> Device:
+    """What `real` acts as when it is asked to be `rehearsed`. Its name then says both."""
+    if rehearsed is None or rehearsed.name == real.name:
         return real
     lacking = {
-        "instructions": card.capability > real.capability or card.is_hopper > real.is_hopper,
-        "shared memory": card.shared_per_block > real.shared_per_block,
-        "Tensor Cores": card.has_tensor_cores > real.has_tensor_cores,
+        "instructions": rehearsed.capability > real.capability
+        or rehearsed.is_hopper > real.is_hopper,
+        "shared memory": rehearsed.shared_per_block > real.shared_per_block,
+        "Tensor Cores": rehearsed.has_tensor_cores > real.has_tensor_cores,
     }
     for what in filter(lacking.get, lacking):
         raise SetupError(
-            f"{real.name} cannot rehearse {card.name}, for it lacks that card's {what}. Unset "
+            f"{real.name} cannot rehearse {rehearsed.name}, for it lacks that card's {what}. Unset "
             "LADDERKIT_CARD, or set LADDERKIT_BACKEND=sim to have that card in the simulator."
         )
-    if target(card) != card.arch:
+    if target(rehearsed) != rehearsed.arch:
         raise SetupError(
-            f"LADDERKIT_CARD names {card.name}, and this compiler has no {card.arch}. Use CUDA 12."
+            f"LADDERKIT_CARD names {rehearsed.name}, and this compiler has no {rehearsed.arch}. "
+            "Use CUDA 12."
         )
-    return replace(card, name=f"{card.name} (rehearsed on {real.name})")
+    return replace(rehearsed, name=f"{rehearsed.name} (rehearsed on {real.name})")
 
 
 @contextlib.contextmanager
@@ -75,10 +77,10 @@ class _OnStream:
     def __init__(self, cuda: Any, stream: Any) -> None:
         self._cuda, self._stream = cuda, stream
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> object:
         return self._stream.__enter__() if self._stream else self._cuda.get_current_stream()
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
         if self._stream:
             self._stream.__exit__(kind, error, traceback)
         if error and isinstance(error, self._cuda.memory.OutOfMemoryError):
@@ -96,16 +98,16 @@ def _refusal(
 
 
 class Gpu:
-    """Launches programs on CuPy's current device, which rehearses `card` if one is given."""
+    """Launches programs on CuPy's current device, which rehearses `rehearsed` if one is given."""
 
     name = "gpu"
 
-    def __init__(self, card: Device | None = None) -> None:
+    def __init__(self, rehearsed: Device | None = None) -> None:
         import cupy
 
-        self.xp, self._card = cupy, card
+        self.xp, self._rehearsed = cupy, rehearsed
         self._cubins = tempfile.TemporaryDirectory(prefix="ladderkit-")
-        _ = self.device  # A card that cannot be rehearsed is an error at once.
+        _ = self.device  # A GPU that cannot be rehearsed is an error at once.
 
     @property
     def device(self) -> Device:
@@ -113,7 +115,7 @@ class Gpu:
 
     @functools.cache  # noqa: B019 (the one Gpu lives as long as the process)
     def _acts_as(self, number: int) -> Device:
-        return rehearsal(self._card, describe(number))
+        return rehearsal(self._rehearsed, describe(number))
 
     @functools.lru_cache(maxsize=512)  # noqa: B019
     def load(self, program: Program, number: int, shared: int = 0) -> Any:
@@ -165,7 +167,7 @@ class Gpu:
     def to_host(self, array: Array) -> Array:
         return self.xp.asnumpy(array)
 
-    def on(self, stream: Any) -> "_OnStream":
+    def on(self, stream: object) -> "_OnStream":
         """Make `stream` current, and give the stream that work will go to."""
         if hasattr(stream, "cuda_stream"):
             stream = self.xp.cuda.Stream.from_external(_ForeignStream(stream.cuda_stream))

@@ -1,4 +1,4 @@
-"""The driver, card and CuPy of this machine, and which CUDA suits them.
+"""The driver, GPU and CuPy of this machine, and which CUDA suits them.
 
 Standard library only: tools/install.py reads this file before anything is installed.
 """
@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 OLDEST_CARD_OF_CUDA_13 = (7, 5)
 NEWEST_PYTHON = (3, 14)  # That the CuPy of pyproject.toml is built for
-NO_CARD = (100, 34)  # What a driver answers where it finds no card, or is only a stub.
+NO_CARD = (100, 34)  # What a driver answers where it finds no GPU, or is only a stub.
 
 _CUPY = re.compile(r"cupy(-cuda\d+x?|-rocm[-\d]*)?|amd-cupy")
 _CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
 
 
 class Driver(NamedTuple):
-    """An NVIDIA driver, and its first card if it finds one."""
+    """An NVIDIA driver, and its first GPU if it finds one."""
 
     cuda: tuple[int, int]  # The newest CUDA that it runs.
     status: int = 0  # What it answered when started; 0 is success.
@@ -47,7 +47,7 @@ def read_driver() -> Driver | None:
 
 
 def suitable_cuda(driver: Driver | None) -> int | None:
-    """13 or 12; None without a card, or with a driver too old for both."""
+    """13 or 12; None without a GPU, or with a driver too old for both."""
     if driver is None or not driver.card or driver.cuda[0] < 12:
         return None
     return 13 if driver.cuda[0] >= 13 and driver.capability >= OLDEST_CARD_OF_CUDA_13 else 12
@@ -57,7 +57,7 @@ def lacks_cupy(python: tuple[int, ...]) -> str | None:
     """If the course's CuPy is not built for that Python, what to do about it."""
     if python <= NEWEST_PYTHON:
         return None
-    newest, own = ("{}.{}".format(*each) for each in (NEWEST_PYTHON, python))
+    newest, own = ("{}.{}".format(*version) for version in (NEWEST_PYTHON, python))
     return (
         f"The CuPy that the course runs on has no build for Python {own}. To use your GPU, delete "
         f".venv and run `python{newest} tools/install.py` (on Windows, `py -{newest}`), or use any "

@@ -81,18 +81,18 @@ def _check(name: str, tensor: Any, torch: Any) -> None:
         )
 
 
-def _on_gpu(name: str, tensor: Any) -> Any:
+def _on_gpu(name: str, tensor: Any) -> object:
     if not backends.has_gpu():
         raise InputError(f"{name} is on a GPU, but the simulator is in use. Pass {name}.cpu().")
-    xp, card = backends.current().xp, tensor.get_device()
-    if card != xp.cuda.runtime.getDevice():
+    xp, number = backends.current().xp, tensor.get_device()
+    if number != xp.cuda.runtime.getDevice():
         raise InputError(
-            f"{name} is on GPU {card}, which is not the current one. Make the call inside "
-            f"`with torch.cuda.device({card}):`."
+            f"{name} is on GPU {number}, which is not the current one. Make the call inside "
+            f"`with torch.cuda.device({number}):`."
         )
     # By hand, since cupy.asarray takes longer than a small product, and may wait for a stream.
     dtype, storage = np.dtype(_type_name(tensor)), tensor.untyped_storage()
-    memory = xp.cuda.UnownedMemory(storage.data_ptr(), storage.nbytes(), tensor, card)
+    memory = xp.cuda.UnownedMemory(storage.data_ptr(), storage.nbytes(), tensor, number)
     first = xp.cuda.MemoryPointer(memory, tensor.storage_offset() * dtype.itemsize)
     strides = tuple(step * dtype.itemsize for step in tensor.stride())
     return xp.ndarray(tuple(tensor.shape), dtype, first, strides)

@@ -36,7 +36,7 @@ class RawKernel:
         self.max_dynamic_shared_size_bytes = MAX_STATIC_SHARED
         self.preferred_shared_memory_carveout = -1
         portable = tuple(
-            each for each in options if not each.lstrip("-").startswith(("arch", "gpu-arch"))
+            option for option in options if not option.lstrip("-").startswith(("arch", "gpu-arch"))
         )
         self._program = Program(code, name, options=portable)
         self._simulator = Simulator()
@@ -54,10 +54,10 @@ class RawKernel:
         self,
         grid: tuple[int, ...],
         block: tuple[int, ...],
-        args: Sequence[Any],
+        args: Sequence[object],
         *,
         shared_mem: int = 0,
-        stream: Any = None,
+        stream: object = None,
     ) -> None:
         if not isinstance(args, tuple | list):
             raise InputError(f"args must be a tuple, not {type(args).__name__}.")
@@ -73,7 +73,7 @@ class RawKernel:
         self._simulator.launch(self._program, grid, block, tuple(args), int(shared_mem or 0))
 
 
-def _check_types(program: Program, args: Sequence[Any]) -> None:
+def _check_types(program: Program, args: Sequence[object]) -> None:
     """Refuse what CuPy would hand to a kernel as garbage: it passes bytes, whatever their type."""
     types = compile_simulated(program).parameter_types
     names = CudaSource.of(program).parameter_names(program.entry)
@@ -95,7 +95,7 @@ def _check_types(program: Program, args: Sequence[Any]) -> None:
             raise InputError(f"{name} is a number: pass an np.{taken.dtype}, not {value!r}.")
 
 
-def _can_point_to(taken: np.dtype[Any], given: np.dtype[Any]) -> bool:
+def _can_point_to(taken: np.dtype, given: np.dtype) -> bool:
     """Kernels do move data as bytes, and keep the bits of floats in unsigned integers."""
     taken = np.dtype(np.uint16) if taken == BFLOAT16 else taken
     if given.kind not in "biufc" or taken.itemsize == 1:

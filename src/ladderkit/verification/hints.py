@@ -94,7 +94,9 @@ def _variants(kernel: Kernel, fault: Fault) -> Iterator[Variant]:
         if trial.ok:
             break
     if fault.kind in ("out-of-bounds", "unwritten", "race"):
-        yield from (each for each in _other_sizes(kernel) if _passes(each[1], [fault.dims]))
+        yield from (
+            variant for variant in _other_sizes(kernel) if _passes(variant[1], [fault.dims])
+        )
 
 
 def _grids(kernel: Kernel) -> Iterator[Variant]:
@@ -144,7 +146,7 @@ def _other_sizes(kernel: Kernel) -> Iterator[Variant]:
         swap = dict(zip("MKN", order, strict=True))
         roles = tuple(swap.get(role, role) for role in binding.roles)
         pairs = zip(binding.parameters, binding.roles, roles, strict=True)
-        overrides = {each.name: new for each, old, new in pairs if new != old}
+        overrides = {parameter.name: new for parameter, old, new in pairs if new != old}
         flags = " ".join(f"--bind {name}={role}" for name, role in overrides.items())
         advice = (
             "if its sizes are named otherwise than in C[M,N] = A[M,K] · B[K,N]: "

@@ -19,22 +19,22 @@ _PATIENCE = 250_000  # In the simulator's units of work: about a second
 
 
 def refusal(kernel: Kernel, device: Device) -> Fault | None:
-    """Why that card, or the one that the kernel names, would not launch it."""
+    """Why that GPU, or the one that the kernel names, would not launch it."""
     is_new = device.capability >= SIMULATED.capability and not kernel.card
     if is_new and kernel.threads <= _ALWAYS_FITS and not kernel.shared:
         with contextlib.suppress(LadderError):
             if static_shared(kernel.program) <= MAX_STATIC_SHARED:
                 return None  # Assembling is slow, and would find nothing.
-    _ = kernel.binding  # A mistake in the code is a compile error, on any card.
-    for card in dict.fromkeys(filter(None, [kernel.card, device])):
-        if lacks_instructions(card, kernel.program):
-            return Fault("launch", None, f"{card.name} would not launch it. It needs a Hopper GPU.")
+    _ = kernel.binding  # A mistake in the code is a compile error, on any GPU.
+    for gpu in dict.fromkeys(filter(None, [kernel.card, device])):
+        if lacks_instructions(gpu, kernel.program):
+            return Fault("launch", None, f"{gpu.name} would not launch it. It needs a Hopper GPU.")
         try:
-            launchable(kernel, card)
+            launchable(kernel, gpu)
         except CompileLimit:
             raise
         except (CompileError, LaunchError) as error:
-            return Fault("launch", None, f"{card.name} would not launch it. {error}")
+            return Fault("launch", None, f"{gpu.name} would not launch it. {error}")
     return None
 
 

@@ -31,7 +31,7 @@ from .trial import Trial, attempts
 from .verdict import Verdict
 
 LARGE_SHAPES = [(512, 512, 512), (511, 513, 1025)]  # For rungs on a GPU, where they cost nothing.
-MOST_REMEMBERED = 64  # A wrong kernel's findings hold its results.
+MOST_REMEMBERED = 64  # A wrong kernel's evidence holds its results.
 _AS_H100 = "Only the simulator has checked it, within an H100's limits."
 
 
@@ -44,7 +44,7 @@ class Shapes:
 
 
 @dataclass
-class Findings:
+class Evidence:
     """What the trials of some `Shapes` showed, in one place."""
 
     trials: list[Trial] = field(default_factory=list)
@@ -55,7 +55,7 @@ class Findings:
     hints: list[str] | None = None  # Sought only if someone is to read them
 
 
-_remembered: collections.OrderedDict[Hashable, Findings] = collections.OrderedDict()
+_remembered: collections.OrderedDict[Hashable, Evidence] = collections.OrderedDict()
 
 
 def verify(kernel: Kernel, dims: object = None, *, live: bool = True) -> Verdict:
@@ -72,12 +72,12 @@ def verify(kernel: Kernel, dims: object = None, *, live: bool = True) -> Verdict
 
     if not (on_gpu and kernel.trusted):
         device = backends.card() if live else H100
-        for findings in _simulate(kernel, asked, kernel.multiples, on_gpu, device):
-            _add(verdict, findings)
-            if findings.faults:
-                verdict.notes += _hints(kernel, findings)
-            if findings.refusal:
-                verdict.not_simulated = str(findings.refusal)
+        for evidence in _simulate(kernel, asked, kernel.multiples, on_gpu, device):
+            _add(verdict, evidence)
+            if evidence.faults:
+                verdict.notes += _hints(kernel, evidence)
+            if evidence.refusal:
+                verdict.not_simulated = str(evidence.refusal)
                 verdict.decided = on_gpu or bool(verdict.faults)
         if verdict.faults and on_gpu:
             verdict.notes.append("It was not run on the GPU.")
@@ -123,33 +123,33 @@ def _requested(kernel: Kernel, dims: object) -> list[Shape]:
     return smallest_first([kernel.task.sizes(item) for item in (items if are_several else [items])])
 
 
-def _add(verdict: Verdict, findings: Findings) -> None:
-    verdict.trials += findings.trials
-    verdict.faults += findings.faults
-    verdict.notes += [warning for warning in findings.warnings if warning not in verdict.notes]
-    verdict.drawn = findings.drawn
+def _add(verdict: Verdict, evidence: Evidence) -> None:
+    verdict.trials += evidence.trials
+    verdict.faults += evidence.faults
+    verdict.notes += [warning for warning in evidence.warnings if warning not in verdict.notes]
+    verdict.drawn = evidence.drawn
 
 
-def _hints(kernel: Kernel, findings: Findings) -> list[str]:
-    if findings.hints is None:
-        is_about_numbers = any(trial.remark for trial in findings.trials)
-        hint = None if is_about_numbers else find_hint(kernel, findings.faults[0])
-        findings.hints = [hint] if hint else []
-    return findings.hints
+def _hints(kernel: Kernel, evidence: Evidence) -> list[str]:
+    if evidence.hints is None:
+        is_about_numbers = any(trial.remark for trial in evidence.trials)
+        hint = None if is_about_numbers else find_hint(kernel, evidence.faults[0])
+        evidence.hints = [hint] if hint else []
+    return evidence.hints
 
 
 def _simulate(
     kernel: Kernel, asked: list[Shape] | None, multiples: Dims, gpu_follows: bool, device: Device
-) -> list[Findings]:
-    """Run the shapes that were asked for, or else the task's. Only the last findings have faults.
+) -> list[Evidence]:
+    """Run the shapes that were asked for, or else the task's. Only the last evidence has faults.
 
     Ahead of a GPU, small shapes of the same alignment take the place of large ones.
     """
     if not kernel.trusted and lacks_instructions(device, kernel.program):
         device = H100
     if not kernel.trusted and (fault := refusal(kernel, device)):
-        return [Findings(faults=[fault])]
-    task, found = kernel.task, list[Findings]()
+        return [Evidence(faults=[fault])]
+    task, found = kernel.task, list[Evidence]()
 
     def run(wanted: Shapes) -> None:
         if not (found and (found[-1].faults or found[-1].refusal)):
@@ -171,18 +171,18 @@ def _simulate(
     except LaunchError as error:
         if kernel.trusted:
             raise
-        found.append(Findings(faults=[Fault("launch", None, str(error))]))
+        found.append(Evidence(faults=[Fault("launch", None, str(error))]))
     except CompileError as error:
         if not (gpu_follows and backends.has_gpu()):
             raise
         compile_program(kernel.program, backends.current().device.arch)
         reason = NotSimulated(f"It compiles for this GPU, but not for sm_80. {error}")
-        found.append(Findings(refusal=reason))
+        found.append(Evidence(refusal=reason))
     return found
 
 
-def _run_once(kernel: Kernel, device: Device, wanted: Shapes) -> Findings:
-    """In the simulator, whose findings are the same each time for one text, launch and task."""
+def _run_once(kernel: Kernel, device: Device, wanted: Shapes) -> Evidence:
+    """In the simulator, whose evidence is the same each time for one text, launch and task."""
     for sizes in wanted.shapes:
         kernel.task.check_simulated(sizes)
     if load(kernel.program)[0].prints:  # Whoever runs it again wants to see that again.
@@ -195,7 +195,7 @@ def _run_once(kernel: Kernel, device: Device, wanted: Shapes) -> Findings:
     return _remembered[key]
 
 
-def _run_on_gpu(kernel: Kernel, gpu: Backend, wanted: Shapes) -> Findings:
+def _run_on_gpu(kernel: Kernel, gpu: Backend, wanted: Shapes) -> Evidence:
     try:
         return _run(kernel, gpu, wanted, in_workers=False)
     except RuntimeError as error:  # CuPy's driver, runtime and cuBLAS errors
@@ -207,9 +207,9 @@ def _run_on_gpu(kernel: Kernel, gpu: Backend, wanted: Shapes) -> Findings:
         ) from error
 
 
-def _run(kernel: Kernel, backend: Backend, wanted: Shapes, in_workers: bool) -> Findings:
+def _run(kernel: Kernel, backend: Backend, wanted: Shapes, in_workers: bool) -> Evidence:
     """Try every one of the shapes; and if all pass, the task's later trials until one fails."""
-    is_simulated, found = backend.name == "sim", Findings()
+    is_simulated, found = backend.name == "sim", Evidence()
     first = [(sizes, "random") for sizes in wanted.shapes]
     later = kernel.task.later_trials(kernel, wanted.shapes, wanted.multiples) if first else []
     try:
@@ -226,7 +226,7 @@ def _run(kernel: Kernel, backend: Backend, wanted: Shapes, in_workers: bool) -> 
                     break
     except NotSimulated as reason:
         found.refusal = reason
-    found.faults = _stops(found.trials)
+    found.faults = _stopping_faults(found.trials)
     if found.faults or found.refusal:
         return found
     if is_simulated and not kernel.trusted:
@@ -241,7 +241,7 @@ def _run(kernel: Kernel, backend: Backend, wanted: Shapes, in_workers: bool) -> 
     return found
 
 
-def _stops(trials: list[Trial]) -> list[Fault]:
+def _stopping_faults(trials: list[Trial]) -> list[Fault]:
     """Each kind of fault that stopped a run, at the smallest shape where it did."""
     first: dict[str, Fault] = {}
     for trial in trials:

@@ -72,19 +72,19 @@ class Verdict(Report):
     def table(self) -> Table:
         """One row for each run."""
         rows = [
-            [_shape(each.dims), each.inputs, each.where, each.ran, _outcome(each)]
-            + [_share(each.error), _share(each.cublas)]
-            for each in self.trials
+            [_shape(trial.dims), trial.inputs, trial.where, trial.ran, _outcome(trial)]
+            + [_share(trial.error), _share(trial.cublas)]
+            for trial in self.trials
         ]
         sizes = "×".join(by_name(self.shapes[0]) if self.trials else "MKN")
         headers = [sizes, "inputs", "where", "ran", "result", "error", "cuBLAS's"]
-        keep = None if any(each.cublas for each in self.trials) else -1
+        keep = None if any(trial.cublas for trial in self.trials) else -1
         caption = "The error is the worst element's, as a share of its bound."
         return Table(headers[:keep], [row[:keep] for row in rows], caption)
 
     def _headline(self) -> str:
         places = dict.fromkeys(trial.where for trial in self.trials)
-        where = " and ".join(("in " if "simulator" in each else "on ") + each for each in places)
+        where = " and ".join(("in " if "simulator" in place else "on ") + place for place in places)
         if not self.decided:
             return f"{self.label}: not simulated, and there is no GPU to decide."
         subject = f"{self.label}:"
@@ -101,9 +101,9 @@ class Verdict(Report):
     def _remarks(self) -> list[str]:
         remarks = []
         if self.ok:
-            measured = [(each.error.worst, each) for each in self.trials if each.error]
+            measured = [(trial.error.worst, trial) for trial in self.trials if trial.error]
             worst, trial = max(measured, key=lambda pair: pair[0])
-            cublas = [each.cublas.worst for each in self.trials if each.cublas]
+            cublas = [trial.cublas.worst for trial in self.trials if trial.cublas]
             beside = f" (cuBLAS SGEMM: {_percent(max(cublas))})" if cublas else ""
             bound = self.kernel.task.describe_bound(trial.precision, beside)
             remark = f"Its worst error is {_percent(worst)} of the {bound}."

@@ -92,15 +92,15 @@ class Workspace:
     def _set_aside(self, name: str, content: bytes) -> str:
         path = Path(name)
         places = (f"{EARLIER}/{path.stem}.{n}{path.suffix}" for n in itertools.count(1))
-        place = next(each for each in places if self._read(each) in (None, content))
+        place = next(candidate for candidate in places if self._read(candidate) in (None, content))
         self._write(place, content)
         return place
 
     def _handed_out(self, name: str) -> list[Version]:
         """The newest first."""
         entry, released = self._files.get(name, {}), _first_release(name)
-        known = [Version.load(each) for each in (entry, *entry.get("before", []))]
-        return [replace(each, cells=each.cells or released.cells) for each in known]
+        known = [Version.load(saved) for saved in (entry, *entry.get("before", []))]
+        return [replace(version, cells=version.cells or released.cells) for version in known]
 
     def _origin(self, name: str, found: bytes) -> Version:
         said = merging.signature(found)
@@ -123,7 +123,8 @@ class Workspace:
             self._hand_out(name, found if is_unsigned and not self._is_open() else None, version)
         elif not (origin := self._origin(name, found)).is_exactly(found):
             self.edited.append(name)
-            self.newer += [name] if not origin.is_exactly(published) else []
+            if not origin.is_exactly(published):
+                self.newer.append(name)
         elif self._may_replace():
             if not self._is_certain:
                 self._set_aside(name, found)
@@ -171,18 +172,18 @@ class Workspace:
         The path of any other copy of a chapter, such as a duplicate, updates that where it is.
         """
         copies = [Path(x).resolve() for x in wanted if x.endswith(".ipynb") and Path(x).is_file()]
-        named = [each for each in wanted if Path(each).resolve() not in copies]
+        named = [asked for asked in wanted if Path(asked).resolve() not in copies]
         stems = {Path(name).stem for name in self._pages}
-        if unknown := [each for each in named if Path(_now(each)).stem not in stems]:
+        if unknown := [asked for asked in named if Path(_now(asked)).stem not in stems]:
             chapters = " ".join(Path(name).stem for name in self.newer) or "none"
             raise InputError(f"There is no chapter {unknown[0]}. With a newer version: {chapters}.")
         own = {(self.directory / name).resolve() for name in self._files}
-        chosen = {Path(_now(str(each))).stem for each in (*named, *own.intersection(copies))}
+        chosen = {Path(_now(str(asked))).stem for asked in (*named, *own.intersection(copies))}
         with self._writing():
             self._survey()  # Another update may have run meanwhile.
             # A renamed chapter goes last, into its new file as that is once up to date.
             taken = [x for x in self.newer if not wanted or Path(_now(x)).stem in chosen]
-            others = [each for each in copies if each not in own]
+            others = [copy for copy in copies if copy not in own]
             if (taken or others) and not self._may_replace():
                 raise InputError(
                     f"JupyterLab has {self.directory} open, so nothing in it was replaced. Save "
@@ -222,7 +223,7 @@ class Workspace:
         if (mine := notebooks.parse(found)) and (ours := notebooks.parse(new)):
             merged, kept = merging.merge(mine, ours, origin)
             new = notebooks.serialized(merged)
-        cells = f", with {kept} cell{'s' * (kept > 1)} of yours" if kept else ""
+        cells = f", with {kept} cell{'s' if kept > 1 else ''} of yours" if kept else ""
         return new, f"{cells}. Your earlier copy is {place}."
 
 
@@ -242,7 +243,7 @@ def _first_release(name: str) -> Version:
     return Version(cells=cells.get(_now(name), ""))
 
 
-def _read_record(path: Path) -> dict[str, dict[str, Any]]:
+def _read_record(path: Path) -> dict[str, dict[str, object]]:
     try:
         record = dict(json.loads(path.read_bytes()))
         version = record.get("format_version", 1)

@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
-from typing import Any
 
 from ..compiler.documents import kernel_cell, variable_in
 from ..compiler.scan import words
@@ -32,8 +31,8 @@ class Version:
         return cls(work_hash(published), *hashes)
 
     @classmethod
-    def load(cls, saved: dict[str, Any]) -> "Version":
-        return cls(*(str(saved.get(each.name, "")) for each in fields(cls)))
+    def load(cls, saved: dict[str, object]) -> "Version":
+        return cls(*(str(saved.get(field.name, "")) for field in fields(cls)))
 
     def is_exactly(self, content: bytes) -> bool:
         # Format 1 hashed the whole file.
@@ -62,7 +61,10 @@ def likeliest(content: bytes, versions: Iterable[Version]) -> Version:
     cells = set(Version.of(content).cells.split())
     return min(
         versions,
-        key=lambda each: (not each.is_exactly(content), len(cells ^ set(each.cells.split()))),
+        key=lambda version: (
+            not version.is_exactly(content),
+            len(cells ^ set(version.cells.split())),
+        ),
     )
 
 

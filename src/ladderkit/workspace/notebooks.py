@@ -45,13 +45,13 @@ def work_hash(content: bytes) -> str:
     )
 
 
-def _joined(value: Any) -> Any:
+def _joined(value: object) -> object:
     """A notebook may hold any text whole, or as a list of lines."""
     if isinstance(value, dict):
-        return {key: _joined(each) for key, each in value.items() if key != "metadata"}
+        return {key: _joined(item) for key, item in value.items() if key != "metadata"}
     if isinstance(value, list):
         return (
-            "".join(value) if all(type(each) is str for each in value) else [*map(_joined, value)]
+            "".join(value) if all(type(item) is str for item in value) else [*map(_joined, value)]
         )
     return value
 

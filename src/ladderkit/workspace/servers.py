@@ -28,7 +28,9 @@ def is_open(folder: Path) -> bool:
     except Timeout:
         return True
     roots = [
-        Path(each["root_dir"]).resolve() for each in list_running_servers() if "root_dir" in each
+        Path(server["root_dir"]).resolve()
+        for server in list_running_servers()
+        if "root_dir" in server
     ]
     folder = folder.resolve()
     return any(folder.is_relative_to(root) or root.is_relative_to(folder) for root in roots)

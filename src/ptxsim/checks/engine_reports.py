@@ -46,7 +46,7 @@ def clash(
     doing = "filling" if barrier else "reading"
     earlier = f"an earlier {name}, of line {job.instruction.line},"
     what = f"{deed}, while {earlier} may still be {doing} it."
-    if barrier and any(job is each for _, each in barrier.flying):
+    if barrier and any(job is flying for _, flying in barrier.flying):
         if job.round < barrier.phase:
             return _wrong_bytes(resident, barrier, job.instruction, *barrier.last_round)
         if not barrier.announcer:
@@ -107,7 +107,7 @@ def deadlock(resident: "ResidentBlocks", waits: list[LastWait]) -> Detection:
         return wait.barrier.seen.get(wait.thread // WARP, 0) == wait.barrier.phase, wait.lanes
 
     first, *rest = sorted(waits, key=innocence)
-    others = [each for each in rest if each.instruction.line != first.instruction.line]
+    others = [other for other in rest if other.instruction.line != first.instruction.line]
     return resident.launch.report.detection(
         "barrier",
         first.instruction,

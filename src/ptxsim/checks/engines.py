@@ -36,7 +36,9 @@ class Engines:
     def __init__(self, resident: "ResidentBlocks") -> None:
         self._resident, self._shape = resident, resident.launch.shape
         warpgroups = -(-self._shape.block_size // WARPGROUP)
-        self._pieces = {each: Pieces(each, warpgroups) for each in resident.memory.shared}
+        self._pieces = {
+            allocation: Pieces(allocation, warpgroups) for allocation in resident.memory.shared
+        }
         self._jobs: list[Job] = []
         # By "wgmma" or "cp": each thread's count of commits, and the jobs not yet waited for.
         self.commits: dict[str, Array] = defaultdict(lambda: np.zeros(resident.size, int))
@@ -101,7 +103,7 @@ class Engines:
                 )
 
     def _require_ended(self, access: Access, *held: Array) -> None:
-        for numbers in (each[access.pieces] for each in held):
+        for numbers in (holder[access.pieces] for holder in held):
             if not numbers.any():
                 continue
             pairs, columns = np.unique(numbers << 32 | access.ids // WARP, return_index=True)

@@ -67,7 +67,7 @@ def cause_of_race(
 
 
 def _waits(steps: list[Instruction]) -> list[Instruction]:
-    return [each for each in steps if "commit_group" not in each.modifiers]
+    return [step for step in steps if "commit_group" not in step.modifiers]
 
 
 def _why_in_flight(rival: Rival) -> str:

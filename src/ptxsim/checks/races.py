@@ -289,7 +289,7 @@ class Races:
         if earlier:
             stamps = np.array(earlier) * changed
             if (racing := self.order.unordered(stamps, access.ids)) is not None:
-                self._note_first(access, next(each for each in stamps * racing if each.any()))
+                self._note_first(access, next(stamp for stamp in stamps * racing if stamp.any()))
         if history.in_flight is not None:
             self._note_first(access, -history.in_flight.take(cells) * changed)
 

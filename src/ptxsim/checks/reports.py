@@ -213,13 +213,15 @@ class Reporter:
         # Of two barriers, the one under more conditions is the one that some threads miss.
         spans = self._source.statements("if|else|for|while|do|switch")
 
-        def depth(each: Instruction) -> int:
-            return sum(line in span for span in spans for line in (each.line, *each.callers))
+        def depth(instruction: Instruction) -> int:
+            return sum(
+                line in span for span in spans for line in (instruction.line, *instruction.callers)
+            )
 
         waiters = sorted(waiters, key=lambda waiter: -depth(waiter[1]))
         places = [
-            f"{self._shape.name(thread)} waits {_at(each)} on line {each.line}"
-            for thread, each in waiters[:2]
+            f"{self._shape.name(thread)} waits {_at(instruction)} on line {instruction.line}"
+            for thread, instruction in waiters[:2]
         ]
         return self.detection(
             "barrier",
@@ -320,7 +322,7 @@ class Reporter:
 
 
 def _extent(shape: tuple[int, ...]) -> str:
-    return " × ".join(f"{each:,}" for each in shape) + (
+    return " × ".join(f"{side:,}" for side in shape) + (
         " element" if shape == (1,) else " elements"
     )
 

@@ -35,20 +35,25 @@ class Counters:
     def by_line(self) -> dict[int, Counter[str]]:
         while self._runs:
             basic_block, (warps, threads) = self._runs.popitem()
-            for each in basic_block.instructions:
-                self.add(each, "instructions", warps)
-                if each.opcode in ("mul", "fma", "mad", "div"):
-                    lanes = sum(_FLOATS.get(modifier, 0) for modifier in each.modifiers)
-                    self.add(each, "scalar_multiplies", lanes * threads)
-                if each.opcode in ("atom", "red"):
-                    self.add(each, "atomics", warps)
-                elif each.opcode in ("fma", "mad") and "f32" in each.modifiers:
-                    self.add(each, "fma_instructions", warps)
-                    self.add(each, "fmas", threads)
-                elif each.opcode in ("ld", "st") and "local" in each.modifiers:
-                    self.add(each, "local_requests", warps)
-                elif "f64" in each.modifiers and each.opcode not in ("ld", "st", "mov", "selp"):
-                    self.add(each, "fp64_instructions", warps)
+            for instruction in basic_block.instructions:
+                self.add(instruction, "instructions", warps)
+                if instruction.opcode in ("mul", "fma", "mad", "div"):
+                    lanes = sum(_FLOATS.get(modifier, 0) for modifier in instruction.modifiers)
+                    self.add(instruction, "scalar_multiplies", lanes * threads)
+                if instruction.opcode in ("atom", "red"):
+                    self.add(instruction, "atomics", warps)
+                elif instruction.opcode in ("fma", "mad") and "f32" in instruction.modifiers:
+                    self.add(instruction, "fma_instructions", warps)
+                    self.add(instruction, "fmas", threads)
+                elif instruction.opcode in ("ld", "st") and "local" in instruction.modifiers:
+                    self.add(instruction, "local_requests", warps)
+                elif "f64" in instruction.modifiers and instruction.opcode not in (
+                    "ld",
+                    "st",
+                    "mov",
+                    "selp",
+                ):
+                    self.add(instruction, "fp64_instructions", warps)
         return dict(sorted(self._by_line.items()))
 
     def totals(self, shared_bytes: int) -> LaunchCounts:
@@ -143,6 +148,6 @@ class Counters:
         key, worst = (instruction.line or 0, space, kind), int(costs.argmax())
         if costs[worst] > (self.examples[key].cost if key in self.examples else 0):
             lanes = warps[worst].tolist()
-            start = min(home(max(lanes)), min(each for each in lanes if each != IDLE) // 128 * 128)
-            offsets = [None if each == IDLE else each - start for each in lanes]
+            start = min(home(max(lanes)), min(lane for lane in lanes if lane != IDLE) // 128 * 128)
+            offsets = [None if lane == IDLE else lane - start for lane in lanes]
             self.examples[key] = WarpAccess(space, kind, offsets, width, int(costs[worst]))

@@ -32,39 +32,47 @@ class Timeline:
     """A kernel's instructions that start or end a copy, and the multiply-adds between them."""
 
     def __init__(self, basic_blocks: list[BasicBlock]) -> None:
-        everything = [each for basic_block in basic_blocks for each in basic_block.instructions]
+        everything = [
+            instruction for basic_block in basic_blocks for instruction in basic_block.instructions
+        ]
         makers = defaultdict(list)
-        for each in everything:
-            for name in reads_and_writes(each)[1]:
-                makers[name].append(each)
+        for instruction in everything:
+            for name in reads_and_writes(instruction)[1]:
+                makers[name].append(instruction)
         self.loads_of = {
-            each: _loads_behind(each, makers)
-            for each in everything
-            if each.opcode == "st" and each.spaces in (["shared"], [])
+            instruction: _loads_behind(instruction, makers)
+            for instruction in everything
+            if instruction.opcode == "st" and instruction.spaces in (["shared"], [])
         }
         marked = {x for store, loads in self.loads_of.items() if loads for x in (store, *loads)}
         self.events: dict[BasicBlock, list[tuple[int, Instruction]]] = defaultdict(list)
         self.totals: dict[BasicBlock, int] = defaultdict(int)  # For one thread
         for basic_block in basic_blocks:
-            for each in basic_block.instructions:
-                self.totals[basic_block] += _multiply_adds(each)
-                is_barrier = each.opcode in BARRIERS and not {"warp", "arrive"} & {*each.modifiers}
-                if each in marked or is_barrier or (each.opcode == "cp" and not each.is_engine):
-                    self.events[basic_block].append((self.totals[basic_block], each))
+            for instruction in basic_block.instructions:
+                self.totals[basic_block] += _multiply_adds(instruction)
+                is_barrier = instruction.opcode in BARRIERS and not {"warp", "arrive"} & {
+                    *instruction.modifiers
+                }
+                if (
+                    instruction in marked
+                    or is_barrier
+                    or (instruction.opcode == "cp" and not instruction.is_engine)
+                ):
+                    self.events[basic_block].append((self.totals[basic_block], instruction))
 
 
-def _multiply_adds(each: Instruction) -> int:
-    if each.opcode == "mma" or "mma" in each.modifiers:
-        shape = re.search(r"m(\d+)n(\d+)k(\d+)", str(each))
+def _multiply_adds(instruction: Instruction) -> int:
+    if instruction.opcode == "mma" or "mma" in instruction.modifiers:
+        shape = re.search(r"m(\d+)n(\d+)k(\d+)", str(instruction))
         return math.prod(map(int, shape.groups())) // WARP if shape else 0
-    return each.opcode in ("fma", "mad") and "f32" in each.modifiers
+    return instruction.opcode in ("fma", "mad") and "f32" in instruction.modifiers
 
 
 def _bytes(copy: Instruction) -> int:
     if copy.opcode == "cp":
         return int(copy.operands[2].text, 0)
-    sizes = (re.fullmatch(r"[vbfsu](\d+)", each) for each in copy.modifiers)
-    return math.prod(int(each[1]) for each in sizes if each) // 8
+    sizes = (re.fullmatch(r"[vbfsu](\d+)", modifier) for modifier in copy.modifiers)
+    return math.prod(int(size[1]) for size in sizes if size) // 8
 
 
 def _loads_behind(store: Instruction, makers: dict[str, list[Instruction]]) -> list[Instruction]:
@@ -105,26 +113,26 @@ class Overlap:
             return
         threads = group.mask.reshape(len(self._clock), -1).sum(axis=1)
         here = threads > 0
-        for before, each in events:
+        for before, event in events:
             now = self._clock + before * threads
-            if each.opcode in BARRIERS:
+            if event.opcode in BARRIERS:
                 self._step_barriers += here
-            elif each.opcode == "ld":
-                self._began[each][here] = now[here]
-                self._ask(each, now, threads * _bytes(each))
-            elif each.opcode == "st":
-                self._end(each, now, dict.fromkeys(self._timeline.loads_of[each], here))
-            elif "commit_group" in each.modifiers:
+            elif event.opcode == "ld":
+                self._began[event][here] = now[here]
+                self._ask(event, now, threads * _bytes(event))
+            elif event.opcode == "st":
+                self._end(event, now, dict.fromkeys(self._timeline.loads_of[event], here))
+            elif "commit_group" in event.modifiers:
                 self._commits += here
-            elif "global" in each.modifiers:
+            elif "global" in event.modifiers:
                 for number in set(self._commits[here].tolist()):
                     starts = np.where(here & (self._commits == number), now, _NEVER)
                     np.minimum(self._began[number], starts, out=self._began[number])
-                    self._ask(number, now, threads * (self._commits == number) * _bytes(each))
-            elif "mbarrier" not in each.modifiers:
-                done = self._commits - (int(each.operands[0].text, 0) if each.operands else -1)
+                    self._ask(number, now, threads * (self._commits == number) * _bytes(event))
+            elif "mbarrier" not in event.modifiers:
+                done = self._commits - (int(event.operands[0].text, 0) if event.operands else -1)
                 groups = [key for key in self._began if isinstance(key, int)]
-                self._end(each, now, {number: here & (number < done) for number in groups})
+                self._end(event, now, {number: here & (number < done) for number in groups})
         self._clock += total * threads
 
     def _ask(self, key: Instruction | int, now: Array, size: Array) -> None:

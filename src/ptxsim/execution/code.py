@@ -38,49 +38,59 @@ class Code:
         self.max_threads, self.cluster = linked.max_threads, linked.cluster
         self.basic_blocks = arrange(linked.body)
         instructions = [
-            each for basic_block in self.basic_blocks for each in basic_block.instructions
+            instruction
+            for basic_block in self.basic_blocks
+            for instruction in basic_block.instructions
         ]
 
         self.register_sizes = {
             register.name: register.size
-            for each in instructions
-            for register in registers_in([each.guard, *each.operands])
+            for instruction in instructions
+            for register in registers_in([instruction.guard, *instruction.operands])
             if "#" in register.name  # Declared, unlike %tid.x.
         }
-        self.registers_read = {name for each in instructions for name in reads_and_writes(each)[0]}
+        self.registers_read = {
+            name for instruction in instructions for name in reads_and_writes(instruction)[0]
+        }
         self.cell = {
             space: _narrowest_store(instructions, space) for space in ("global", "shared", "local")
         }
         self.polling_loops = {
             basic_block.loop
             for basic_block in self.basic_blocks
-            for each in basic_block.instructions
-            if each.opcode in ("atom", "mbarrier")
-            or not {"volatile", "relaxed", "acquire"}.isdisjoint(each.modifiers)
+            for instruction in basic_block.instructions
+            if instruction.opcode in ("atom", "mbarrier")
+            or not {"volatile", "relaxed", "acquire"}.isdisjoint(instruction.modifiers)
         }
         self.mbarrier_waits = {
-            basic_block.loop: each
+            basic_block.loop: instruction
             for basic_block in self.basic_blocks
-            for each in basic_block.instructions
-            if not {"test_wait", "try_wait"}.isdisjoint(each.modifiers)
+            for instruction in basic_block.instructions
+            if not {"test_wait", "try_wait"}.isdisjoint(instruction.modifiers)
         }
         self.largest_count = max(set(_counts(instructions)) - set(self.variables), default=0)
         lasting = frozenset().union(*(basic_block.live for basic_block in self.basic_blocks))
         held = len(lasting) + max(
             _decode(basic_block, lasting) for basic_block in self.basic_blocks
         )
-        local = sum(each.size or 0 for each in self.variables.values() if each.space == "local")
+        local = sum(
+            variable.size or 0 for variable in self.variables.values() if variable.space == "local"
+        )
         self.bytes_per_thread = 8 * held + local * (1 + 8 // self.cell["local"])
         self.static_shared = sum(
-            each.size or 0 for each in self.variables.values() if each.space == "shared"
+            variable.size or 0 for variable in self.variables.values() if variable.space == "shared"
         )
 
     def loop_start(self, latch: BasicBlock) -> Instruction:
         """Stands for a loop's `for` or `while`, though the compiler may have left no code there."""
         body = self.basic_blocks[latch.targets[0].rank : latch.rank]
-        exits = [each for each in body if each.jump and any(t not in body for t in each.targets)]
-        inside = [each for basic_block in body for each in basic_block.instructions]
-        last = [each for basic_block in exits or body for each in basic_block.instructions][-1]
+        exits = [
+            member for member in body if member.jump and any(t not in body for t in member.targets)
+        ]
+        inside = [instruction for basic_block in body for instruction in basic_block.instructions]
+        last = [
+            instruction for basic_block in exits or body for instruction in basic_block.instructions
+        ][-1]
         loops = self.source.statements("for|while|do")
         if exits and any(span.start == last.line for span in loops):
             return last
@@ -103,20 +113,22 @@ def load_code(ptx: str, kernel: str, source: Source) -> Code:
 
 def _counts(instructions: list[Instruction]) -> Iterator[int]:
     """The constants that a loop might count from or to."""
-    for each in instructions:
-        if each.opcode in ("mov", "setp") and each.modifiers[-1] in ("s32", "u32"):
-            texts = [one.text.lstrip("-") for one in each.operands if isinstance(one, Literal)]
+    for instruction in instructions:
+        if instruction.opcode in ("mov", "setp") and instruction.modifiers[-1] in ("s32", "u32"):
+            texts = [
+                one.text.lstrip("-") for one in instruction.operands if isinstance(one, Literal)
+            ]
             yield from (int(text) for text in texts if text.isdigit())
 
 
 def _narrowest_store(instructions: list[Instruction], space: str) -> int:
     """In bytes, up to 4."""
     widths = [4]
-    for each in instructions:
-        if each.opcode not in ("st", "atom", "red") and "store" not in each.modifiers:
+    for instruction in instructions:
+        if instruction.opcode not in ("st", "atom", "red") and "store" not in instruction.modifiers:
             continue
-        if space in each.spaces or not each.spaces:
-            widths += [TYPES[m].itemsize for m in each.modifiers if m in TYPES]
+        if space in instruction.spaces or not instruction.spaces:
+            widths += [TYPES[m].itemsize for m in instruction.modifiers if m in TYPES]
     return min(widths)
 
 
@@ -136,5 +148,7 @@ def _decode(basic_block: BasicBlock, lasting: frozenset[str]) -> int:
         if instruction is not basic_block.jump:
             basic_block.steps.append((decode(instruction), finished))
     basic_block.steps.reverse()
-    basic_block.effort = 4 + sum(_EFFORT.get(each.opcode, 1) for each in basic_block.instructions)
+    basic_block.effort = 4 + sum(
+        _EFFORT.get(instruction.opcode, 1) for instruction in basic_block.instructions
+    )
     return most

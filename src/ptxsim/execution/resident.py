@@ -75,21 +75,21 @@ class ResidentBlocks:
         sharing = {"shared": shape.block_size, "local": 1}
         return [
             Allocation.blank(
-                each.name,
-                each.space,
+                variable.name,
+                variable.space,
                 base,
-                each.size or shape.dynamic_shared,
-                code.cell[each.space],
+                variable.size or shape.dynamic_shared,
+                code.cell[variable.space],
                 self.size,
-                sharing[each.space],
+                sharing[variable.space],
             )
-            for base, each in code.variables.items()
-            if each.space in sharing
+            for base, variable in code.variables.items()
+            if variable.space in sharing
         ]
 
     def run(self) -> None:
         while self._ready or self._resume():
-            basic_block = min(self._ready, key=lambda each: each.rank)
+            basic_block = min(self._ready, key=lambda basic_block: basic_block.rank)
             group = self._ready.pop(basic_block)
             if self.barriers.admit(basic_block, group):
                 self.run_basic_block(basic_block, group)
@@ -114,7 +114,10 @@ class ResidentBlocks:
     def run_basic_block(self, basic_block: BasicBlock, group: Group) -> None:
         registers, launch = self.registers, self.launch
         self.group = group
-        elsewhere = [each.live for each in (*self._ready, *self._polling, *self.barriers.waiting)]
+        elsewhere = [
+            basic_block.live
+            for basic_block in (*self._ready, *self._polling, *self.barriers.waiting)
+        ]
         registers.needed_elsewhere = (
             elsewhere[0] if len(elsewhere) == 1 else frozenset().union(*elsewhere)
         )

@@ -54,7 +54,7 @@ def _step(instruction: Instruction, operation: Operation, poison_of: Any = None)
     """Apply a function to the sources. Unless `poison_of` knows better, any poison spreads."""
     function, kinds = operation
     results = as_list(instruction.operands[0])
-    sources = [each for operand in instruction.operands[1:] for each in as_list(operand)]
+    sources = [part for operand in instruction.operands[1:] for part in as_list(operand)]
     if len(sources) != len(kinds):
         raise Unknown
     readers = [reader(source, kind) for source, kind in zip(sources, kinds, strict=True)]
@@ -68,9 +68,9 @@ def _step(instruction: Instruction, operation: Operation, poison_of: Any = None)
         outcome = function(*arguments)
         poison = registers.poison_in(names, instruction) if registers.poison else None
         if poison is not None and poison_of:
-            each = [registers.poison_in(register_names(s), instruction) for s in sources]
+            per_thread = [registers.poison_in(register_names(s), instruction) for s in sources]
             poison = poison_of(
-                arguments, [np.zeros(1, int) if one is None else one for one in each]
+                arguments, [np.zeros(1, int) if one is None else one for one in per_thread]
             )
         if several:
             for result, value in zip(results, outcome, strict=False):
@@ -184,7 +184,7 @@ def move(instruction: Instruction, mods: Modifiers) -> Step:
     def unpack(whole: Array) -> list[Array]:
         return [(whole >> bits * part).astype(UNSIGNED[size // parts]) for part in range(parts)]
 
-    def pack(*pieces: Array) -> Any:
+    def pack(*pieces: Array) -> object:
         return sum(piece.astype(UNSIGNED[size]) << bits * part for part, piece in enumerate(pieces))
 
     if isinstance(target, list):

@@ -78,7 +78,9 @@ class Barriers:
             ("block", self._blocks),
             ("cluster", lambda basic_blocks: dict.fromkeys(basic_blocks, self.cluster.is_open())),
         ):
-            basic_blocks = [each for each in self.waiting if _kind(each) == kind]
+            basic_blocks = [
+                basic_block for basic_block in self.waiting if _kind(basic_block) == kind
+            ]
             if basic_blocks and self._let_through(passing(basic_blocks)):
                 return True
         if not self.waiting or not may_be_stuck:
@@ -90,7 +92,7 @@ class Barriers:
 
     def start_wgmmas(self) -> bool:
         """Let whole warpgroups through wgmma.fence."""
-        basic_blocks = [each for each in self.waiting if _kind(each) == "late"]
+        basic_blocks = [basic_block for basic_block in self.waiting if _kind(basic_block) == "late"]
         return self._let_through(self._warpgroups(basic_blocks))
 
     def _let_through(self, masks: dict[BasicBlock, Array]) -> bool:
@@ -105,14 +107,18 @@ class Barriers:
         return opened
 
     def _present(self, basic_blocks: list[BasicBlock]) -> Array:
-        return np.any([self.waiting[each].mask for each in basic_blocks], axis=0)
+        return np.any([self.waiting[waiting_at].mask for waiting_at in basic_blocks], axis=0)
 
     def _warps(self, basic_blocks: list[BasicBlock]) -> dict[BasicBlock, Array]:
         """Lanes may meet at different __syncwarp calls."""
         masks = {}
         for basic_block in basic_blocks:
             first, group = basic_block.instructions[0], self.waiting[basic_block]
-            alike = [each for each in basic_blocks if str(each.instructions[0]) == str(first)]
+            alike = [
+                waiting_at
+                for waiting_at in basic_blocks
+                if str(waiting_at.instructions[0]) == str(first)
+            ]
             masks[basic_block] = self._absent(basic_block, group, self._present(alike)) == 0
             apart = masks[basic_block] & (self._absent(basic_block, group, group.mask) != 0)
             if first.opcode not in BARRIERS and apart.any():
@@ -138,7 +144,11 @@ class Barriers:
         for basic_block in basic_blocks:
             place = basic_block.instructions[0].place
             present = self._present(
-                [each for each in basic_blocks if each.instructions[0].place == place]
+                [
+                    waiting_at
+                    for waiting_at in basic_blocks
+                    if waiting_at.instructions[0].place == place
+                ]
             )
             absent = (self._resident.alive.mask & ~present).reshape(-1, self._block_size)
             masks[basic_block] = ~absent.any(axis=1).repeat(self._block_size)
@@ -152,8 +162,8 @@ class Barriers:
             if "red" in first.modifiers:
                 raise NotSimulated(f"The simulator does not know `{first}` with a thread count.")
             name, count = (
-                group.pick(reader(each, "u32")(resident.registers.values))
-                for each in first.operands
+                group.pick(reader(operand, "u32")(resident.registers.values))
+                for operand in first.operands
             )
             for warp, lane in zip(*np.unique(group.ids // WARP, return_index=True), strict=True):
                 if warp in self._counted:
@@ -165,7 +175,7 @@ class Barriers:
                 if not waits:
                     self._released.add(warp)
                 if len(arrivals) * WARP >= count[lane]:
-                    for waiter in {each for each, _ in arrivals} - {-1}:
+                    for waiter in {waiting_at for waiting_at, _ in arrivals} - {-1}:
                         order.leave(waiter, [brought for _, brought in arrivals])
                         self._released.add(waiter)
                     arrivals.clear()
@@ -178,7 +188,7 @@ class Barriers:
         resident = self._resident
         block = min(group.ids[0] for group in self.waiting.values()) // self._block_size
         waiters = {}
-        for basic_block in sorted(self.waiting, key=lambda each: each.rank):
+        for basic_block in sorted(self.waiting, key=lambda basic_block: basic_block.rank):
             ids = self.waiting[basic_block].ids
             for thread in ids[ids // self._block_size == block][:1]:
                 first = basic_block.instructions[0]

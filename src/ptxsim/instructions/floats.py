@@ -23,7 +23,7 @@ def on_each_half(function: Callable[..., Array], kind: str) -> Callable[..., Arr
 
     def run(*words: Array) -> Array:
         parts = zip(*map(halves, words), strict=True)
-        return join_halves(*(function(*(each.view(dtype) for each in part)) for part in parts))
+        return join_halves(*(function(*(value.view(dtype) for value in part)) for part in parts))
 
     return run
 
@@ -54,9 +54,9 @@ def _rounded(exact: Callable[..., Exact], arguments: int, quick: Any = None) -> 
         finish = _finisher(mods, kind, mode, ftz)
 
         def run(*operands: Array) -> Array:
-            doubles = [to_double(each, kind) for each in operands]
+            doubles = [to_double(operand, kind) for operand in operands]
             if ftz:
-                doubles = [flush(each, kind) for each in doubles]
+                doubles = [flush(operand, kind) for operand in doubles]
             if mode == "rm" and exact in (rounding.add, _subtract, rounding.multiply_add):
                 return finish(*_with_negative_zero(exact, doubles))
             return finish(*exact(*doubles))

@@ -16,7 +16,7 @@ Array = np.ndarray
 
 
 def _plain(
-    function: Callable[..., Any], arguments: int, *more: str
+    function: Callable[..., object], arguments: int, *more: str
 ) -> Callable[[Modifiers], Operation]:
     return lambda mods: (function, [mods.type] * arguments + list(more))
 
@@ -74,7 +74,7 @@ def _with_carry(opcode: str) -> Callable[[Modifiers], Operation]:
         gives_carry = mods.take("cc")
         product = _PRODUCTS[mods.need("lo", "hi")] if opcode == "mad" else None
 
-        def run(*operands: Array) -> Any:
+        def run(*operands: Array) -> object:
             a = _unsigned(product(*operands[:2]) if product else operands[0])
             b, carry = _unsigned(operands[-2]), operands[-1]
             if opcode == "sub":

@@ -4,7 +4,7 @@ It holds nobody up. Threads arrive, and poll in a loop of their own until the ph
 """
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def _visits(
 
 
 def initialised(
-    instruction: Instruction, operand: Any
+    instruction: Instruction, operand: object
 ) -> Callable[["ResidentBlocks"], tuple[Array, Array]]:
     """A function that gives each thread's barrier, by block and address, and checks it."""
     where = address_reader(instruction, operand)

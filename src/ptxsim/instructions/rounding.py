@@ -77,7 +77,7 @@ def add(a: Array, b: Array) -> Exact:
 def multiply(a: Array, b: Array) -> Exact:
     """Dekker's product, on fractions so that splitting them cannot overflow."""
     (x, x_exponent), (y, y_exponent) = np.frexp(a), np.frexp(b)
-    x_high, y_high = (np.rint(each * 2.0**26) / 2.0**26 for each in (x, y))
+    x_high, y_high = (np.rint(value * 2.0**26) / 2.0**26 for value in (x, y))
     x_low, y_low = x - x_high, y - y_high
     rest = (x_high * y_high - x * y) + x_high * y_low + x_low * y_high + x_low * y_low
     return a * b, np.ldexp(rest, x_exponent + y_exponent)

@@ -6,7 +6,7 @@ the PTX manual. WMMA's are officially opaque; the hardware builds them from mma'
 
 import functools
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -69,10 +69,13 @@ def _whole_warps(resident: "ResidentBlocks", instruction: Instruction) -> None:
         resident.races.order.sync_warps(group.ids[::WARP] // WARP)
 
 
-def held_elements(resident: "ResidentBlocks", sources: list[Any], size: int) -> Array:
+def held_elements(resident: "ResidentBlocks", sources: list[object], size: int) -> Array:
     """The running threads' registers, as a row for each element of `size` bytes."""
     words = np.array(
-        [resident.group.pick(reader(each, "b32")(resident.registers.values)) for each in sources]
+        [
+            resident.group.pick(reader(source, "b32")(resident.registers.values))
+            for source in sources
+        ]
     )
     if size == 4:
         return words
@@ -85,7 +88,7 @@ def held_elements(resident: "ResidentBlocks", sources: list[Any], size: int) -> 
 
 
 def _deliver(
-    resident: "ResidentBlocks", targets: list[Any], elements: Array, poison: Array | None
+    resident: "ResidentBlocks", targets: list[object], elements: Array, poison: Array | None
 ) -> None:
     """The reverse. WMMA's f16 fragments have more registers than they need, and repeat."""
     if elements.itemsize == 2:
@@ -206,7 +209,9 @@ def multiply(instruction: Instruction, mods: Modifiers) -> Step:
         total = fragments(values[0] @ values[1] + values[2], layouts[2])
 
         poison = None
-        if any(each is not None for each in poisons):  # It spreads along A's rows and B's columns.
+        if any(
+            poison is not None for poison in poisons
+        ):  # It spreads along A's rows and B's columns.
             a, b, c = (
                 np.zeros(v.shape, int) if p is None else p
                 for v, p in zip(values, poisons, strict=True)

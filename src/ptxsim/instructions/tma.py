@@ -87,11 +87,13 @@ def _requests(instruction: Instruction, tensor: Any) -> Any:
     """A function that gives a row for each thread: its map's address, its column and its row."""
     source, corner = tensor.base
     where = address_reader(instruction, Address(source, 0))
-    left, top = (reader(each, "s32") for each in corner)
+    left, top = (reader(operand, "s32") for operand in corner)
 
     def read(resident: "ResidentBlocks") -> Array:
         resident.depends_on(register_names(corner), instruction, "address")
-        corners = (resident.group.pick(each(resident.registers.values)) for each in (left, top))
+        corners = (
+            resident.group.pick(coordinate(resident.registers.values)) for coordinate in (left, top)
+        )
         return np.stack([where(resident), *corners], axis=1)
 
     return read
@@ -167,8 +169,8 @@ def _store(instruction: Instruction) -> Step:
             box.count("store")
             if len(box.elements):
                 values, poison = (
-                    None if each is None else each.T.reshape(box.inside.shape)[box.inside][None]
-                    for each in held
+                    None if job is None else job.T.reshape(box.inside.shape)[box.inside][None]
+                    for job in held
                 )
                 assert values is not None
                 resident.memory.store(instruction, *box.by_thread(box.elements), values, poison)

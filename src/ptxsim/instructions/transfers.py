@@ -33,7 +33,9 @@ _HINTS = r"nc|ca|cg|cs|lu|cv|wb|wt|L1::\w+|L2::(?!cache_hint)\w+"
 _SEMANTICS = "weak|volatile|relaxed|acquire|release|acq_rel|cta|gpu|sys"
 
 
-def address_reader(instruction: Instruction, operand: Any) -> Callable[["ResidentBlocks"], Array]:
+def address_reader(
+    instruction: Instruction, operand: object
+) -> Callable[["ResidentBlocks"], Array]:
     """A function that gives the address of each running thread."""
     if not isinstance(operand, Address):
         raise Unknown
@@ -49,7 +51,7 @@ def address_reader(instruction: Instruction, operand: Any) -> Callable[["Residen
 
 
 def deliver(
-    resident: "ResidentBlocks", targets: list[Any], values: Array, poison: Array | None
+    resident: "ResidentBlocks", targets: list[object], values: Array, poison: Array | None
 ) -> None:
     """Write loaded values, a row for each target, to the running threads' registers."""
     spread = resident.group.spread
@@ -60,12 +62,12 @@ def deliver(
 
 
 def collect_poison(
-    resident: "ResidentBlocks", instruction: Instruction, sources: list[Any]
+    resident: "ResidentBlocks", instruction: Instruction, sources: list[object]
 ) -> Array | None:
     """The poison of values about to be stored, a row for each source."""
     if not resident.registers.poison:
         return None
-    rows = [resident.registers.poison_in(register_names(each), instruction) for each in sources]
+    rows = [resident.registers.poison_in(register_names(source), instruction) for source in sources]
     if all(row is None for row in rows):
         return None
     return np.array([resident.group.pick(np.zeros(1, int) if row is None else row) for row in rows])
@@ -121,7 +123,7 @@ def store(instruction: Instruction, mods: Modifiers) -> Step:
     return run
 
 
-_ATOMICS: dict[str, Any] = {
+_ATOMICS: dict[str, object] = {
     **REDUCTIONS,
     "exch": lambda old, new: new,
     "cas": lambda old, expected, new: np.where(old == expected, new, old),
@@ -140,7 +142,10 @@ def atomic(instruction: Instruction, mods: Modifiers) -> Step:
         function, _ = floats.TABLE[name](mods)
     targets = instruction.operands[:1] if instruction.opcode == "atom" else []
     address, *sources = instruction.operands[len(targets) :]
-    where, readers = address_reader(instruction, address), [reader(each, kind) for each in sources]
+    where, readers = (
+        address_reader(instruction, address),
+        [reader(source, kind) for source in sources],
+    )
 
     def run(resident: "ResidentBlocks") -> None:
         group, memory, addresses = resident.group, resident.memory, where(resident)
@@ -158,7 +163,10 @@ def atomic(instruction: Instruction, mods: Modifiers) -> Step:
         ):
             columns, allocation = access.columns, access.allocation
             _, held = memory.read(access)
-            array, terms = memory.writable(access).view(dtype), [each[columns] for each in operands]
+            array, terms = (
+                memory.writable(access).view(dtype),
+                [operand[columns] for operand in operands],
+            )
             if kind == "f32" and name == "add" and allocation.space == "global":
                 terms = [round_to(kind, "rn", flush(to_double(terms[0], kind), kind))]
             old[0, columns] = _apply_in_turn(function, array, access.elements[0], terms)
@@ -206,7 +214,9 @@ def _apply_in_turn(function: Any, array: Array, indices: Array, operands: list[A
     for turn in range(lengths.max()):
         threads = order[starts[lengths > turn] + turn]
         old[threads] = array[indices[threads]]
-        array[indices[threads]] = function(old[threads], *(each[threads] for each in operands))
+        array[indices[threads]] = function(
+            old[threads], *(operand[threads] for operand in operands)
+        )
     return old
 
 
@@ -221,7 +231,7 @@ class AsyncCopies:
 
     def steps(self, thread: int, start: int, end: int) -> tuple[list[Instruction], ...]:
         """A thread's commits and waits before the time `start`, and from then until `end`."""
-        own = [(time, each) for time, mask, each in self._log if thread >= 0 and mask[thread]]
+        own = [(time, step) for time, mask, step in self._log if thread >= 0 and mask[thread]]
         return [x for time, x in own if time < start], [x for time, x in own if start <= time < end]
 
     def logged(self, instruction: Instruction) -> "AsyncCopies":
@@ -262,7 +272,7 @@ def copy_async(instruction: Instruction, mods: Modifiers) -> Step:
 
     mods.need("ca", "cg")
     mods.ignore(f"shared(::cta)?|global|{_HINTS}")
-    target, source = (address_reader(instruction, each) for each in instruction.operands[:2])
+    target, source = (address_reader(instruction, operand) for operand in instruction.operands[:2])
     width, limit = int(instruction.operands[2].text, 0), instruction.operands[2:][-1]
     is_flag = isinstance(limit, Register) and limit.size == 1  # "Ignore the source": copy zeros.
     read_limit, limit_names = reader(limit, "pred" if is_flag else "u32"), register_names(limit)

@@ -51,7 +51,7 @@ def shuffle(instruction: Instruction, mods: Modifiers) -> Step:
     mods.need("sync")
     mode = mods.need("up", "down", "bfly", "idx")
     targets = as_list(instruction.operands[0])
-    value, choice, limits = (reader(each, "s32") for each in instruction.operands[1:4])
+    value, choice, limits = (reader(operand, "s32") for operand in instruction.operands[1:4])
     value_names, choice_names = (register_names(instruction.operands[n]) for n in (1, 2))
 
     def run(resident: "ResidentBlocks") -> None:

@@ -76,7 +76,10 @@ class Operand:
             transposed,
         )
         # A descriptor holds only the low bits of an address: find the array that it starts in.
-        bases = sorted((each.base - home(each.base), home(each.base)) for each in memory.shared)
+        bases = sorted(
+            (allocation.base - home(allocation.base), home(allocation.base))
+            for allocation in memory.shared
+        )
         starts, homes = np.array(bases or [(0, 0)]).T
         array = np.searchsorted(starts, (descriptors & 0x3FFF) * PIECE, "right") - 1
         addresses = (homes[np.maximum(array, 0), None, None] + offsets).ravel()
@@ -94,13 +97,16 @@ class Operand:
 
 
 def _multiply(instruction: Instruction, mods: Modifiers) -> Step:
-    (shape,) = (each for each in mods.left if re.fullmatch(r"m64n\d+k16", each))
+    (shape,) = (modifier for modifier in mods.left if re.fullmatch(r"m64n\d+k16", modifier))
     columns, kind = int(mods.need(shape)[4:-3]), mods.types[-1]
     if mods.types not in (["f32", "f16", "f16"], ["f32", "bf16", "bf16"]):
         raise Unknown
     sums, *descriptors, add = instruction.operands[:4]
-    sign_a, sign_b, *transposes = (int(each.text, 0) for each in instruction.operands[4:])
-    describers, adds = [reader(each, "s64") for each in descriptors], reader(add, "pred")
+    sign_a, sign_b, *transposes = (int(operand.text, 0) for operand in instruction.operands[4:])
+    describers, adds = (
+        [reader(descriptor, "s64") for descriptor in descriptors],
+        reader(add, "pred"),
+    )
     layout = tensor.fragment_layout("c", (_ROWS, columns, _DEPTH), "f32")
     names = register_names([descriptors, add])
 
@@ -122,22 +128,22 @@ def _multiply(instruction: Instruction, mods: Modifiers) -> Step:
         )
         kept = group.pick(adds(registers))
         old = np.where(kept, tensor.held_elements(resident, sums, 4).view(np.float32), 0)
-        left, right = (to_double(each.values.view(TYPES[kind]), kind) for each in (a, b))
+        left, right = (to_double(factor.values.view(TYPES[kind]), kind) for factor in (a, b))
         product = sign_a * sign_b * left @ right.swapaxes(1, 2)
         total = tensor.truncate(tensor.fragments(product, layout) + old)
 
         marks = None
         if resident.engines and (accesses := a.accesses + b.accesses):
-            swizzles = [each.swizzles for each in (a, b) for _ in each.accesses]
+            swizzles = [factor.swizzles for factor in (a, b) for _ in factor.accesses]
             resident.engines.use(accesses, swizzles)
             marks = np.broadcast_to(
                 RUNNING + resident.engines.commits["wgmma"][group.ids], old.shape
             )
             if (held := collect_poison(resident, instruction, sums)) is not None:
                 marks = np.maximum(marks, held * kept)
-            for each, axis in ((a, 0), (b, 1)):  # Poison spreads along A's rows and B's columns.
-                if each.poison is not None:
-                    by_line = each.poison.max(axis=2)[:, layout[axis]]
+            for factor, axis in ((a, 0), (b, 1)):  # Poison spreads along A's rows and B's columns.
+                if factor.poison is not None:
+                    by_line = factor.poison.max(axis=2)[:, layout[axis]]
                     marks = np.maximum(marks, by_line.transpose(1, 0, 2).reshape(old.shape))
         deliver(resident, sums, total, marks)
         if counters := resident.launch.counters:

@@ -41,16 +41,16 @@ class BasicBlock:
 
 def registers_in(operand: Any) -> list[Register]:
     found = []
-    for each in operand if type(operand) is list else [operand]:
-        if type(each) is Register:
-            found.append(each)
-        elif type(each) in (list, Address):
-            found += registers_in(list(each))
+    for item in operand if type(operand) is list else [operand]:
+        if type(item) is Register:
+            found.append(item)
+        elif type(item) in (list, Address):
+            found += registers_in(list(item))
     return found
 
 
-def register_names(operand: Any) -> list[str]:
-    return [each.name for each in registers_in(operand)]
+def register_names(operand: object) -> list[str]:
+    return [register.name for register in registers_in(operand)]
 
 
 def reads_and_writes(instruction: Instruction) -> tuple[list[str], list[str]]:
@@ -93,9 +93,9 @@ def _cut(body: list[Instruction | str]) -> BasicBlock:
         jump = basic_block.jump
         if jump and jump.opcode in ("bra", "brx"):
             names = jump.operands if jump.opcode == "bra" else jump.operands[1]
-            if not isinstance(names, list) or any(each.name not in labels for each in names):
+            if not isinstance(names, list) or any(name.name not in labels for name in names):
                 raise NotSimulated(f"The simulator cannot follow `{jump}` on line {jump.line}.")
-            basic_block.targets = [labels[each.name] for each in names]
+            basic_block.targets = [labels[name.name] for name in names]
         if not jump or jump.guard:
             basic_block.targets.append(following)
     return basic_blocks[0]
@@ -114,7 +114,7 @@ def _order(
         latch = BasicBlock(targets=[head], is_latch=True)
         latch.loop, head.is_head = latch, True
         for member in component:
-            member.targets = [latch if each is head else each for each in member.targets]
+            member.targets = [latch if target is head else target for target in member.targets]
         ordered += [*_order([head], set(component), latch), latch]
     return ordered
 
@@ -139,7 +139,9 @@ def _components(roots: list[BasicBlock], inside: set[BasicBlock] | None) -> list
             placed.add(head)
             component = [head]
             for member in component:
-                fresh = [each for each in dict.fromkeys(sources[member]) if each not in placed]
+                fresh = [
+                    source for source in dict.fromkeys(sources[member]) if source not in placed
+                ]
                 placed.update(fresh)
                 component += fresh
             components.append(component)
@@ -161,7 +163,7 @@ def _find_live_registers(basic_blocks: list[BasicBlock]) -> None:
         changed = False
         for basic_block in reversed(basic_blocks):
             live = basic_block.live.union(
-                *(each.live - written[basic_block] for each in basic_block.targets)
+                *(target.live - written[basic_block] for target in basic_block.targets)
             )
             if len(live) > len(basic_block.live):
                 basic_block.live, changed = live, True

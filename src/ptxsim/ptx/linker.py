@@ -33,12 +33,15 @@ class Linked:
             n for n, path in module.files.items() if PurePath(path).name == PurePath(filename).name
         ]
         self._file = own[0] if own else 1
-        # Each array is as well aligned as on a card. Hopper's code needs its whole offset.
+        # Each array is as well aligned as on a GPU. Hopper's code needs its whole offset.
         offsets = _lay_out_shared(module, kernel, RESERVED_SHARED * is_hopper)
         self._shared_offsets = {name: n if is_hopper else n % 16 for name, n in offsets.items()}
         self.cluster = kernel.cluster
         self.max_threads = math.prod(kernel.max_threads) if kernel.max_threads else None
-        names = {each.name: self._place(replace(each, space="const")) for each in kernel.params}
+        names = {
+            variable.name: self._place(replace(variable, space="const"))
+            for variable in kernel.params
+        }
         self.params = list(names.values())
         self._inline(kernel, names, None, [])
 
@@ -77,17 +80,18 @@ class Linked:
         suffix = f"@{self._calls}" if call else ""
         self._calls += 1
         names |= {
-            each.name: self._place(replace(each, space="local")) for each in function.variables
+            variable.name: self._place(replace(variable, space="local"))
+            for variable in function.variables
         }
 
         local_arrays = self._split_frame(function)
 
-        def rename(operand: Any) -> Any:
+        def rename(operand: object) -> Any:
             if isinstance(operand, Register):
                 declared = "#" in operand.name
                 return operand._replace(name=operand.name + suffix) if declared else operand
             if isinstance(operand, list):
-                return [rename(each) for each in operand]
+                return [rename(item) for item in operand]
             if isinstance(operand, Address):
                 return Address(rename(operand.base), operand.offset)
             if isinstance(operand, Name):
@@ -110,7 +114,7 @@ class Linked:
             new = Instruction(
                 opcode, modifiers, rename(original.operands), rename(original.guard), place, line
             )
-            new.callers = tuple(each for each in outer if each)
+            new.callers = tuple(number for number in outer if number)
             if opcode == "bra":
                 new.operands = [Name(original.operands[0].name + suffix)]
             elif original in local_arrays:
@@ -130,26 +134,26 @@ class Linked:
 
         The compiler packs them into one frame, and finds each by `add.u64 %rd, %SP, offset`.
         """
-        frame = next((each for each in function.variables if "_depot" in each.name), None)
+        frame = next(
+            (variable for variable in function.variables if "_depot" in variable.name), None
+        )
         if not frame:
             return {}
         uses = [
-            each
-            for each in function.body
-            if isinstance(each, Instruction)
-            and not {"%SP#", "%SPL#"}.isdisjoint(reads_and_writes(each)[0])
-            and each.opcode != "cvta"
+            item
+            for item in function.body
+            if isinstance(item, Instruction)
+            and not {"%SP#", "%SPL#"}.isdisjoint(reads_and_writes(item)[0])
+            and item.opcode != "cvta"
         ]
-        if any(
-            str(each) != "add.u64" or not isinstance(each.operands[2], Literal) for each in uses
-        ):
+        if any(str(use) != "add.u64" or not isinstance(use.operands[2], Literal) for use in uses):
             return {}
-        starts = sorted({int(each.operands[2].text) for each in uses})
+        starts = sorted({int(use.operands[2].text) for use in uses})
         places = {
             start: self._place(replace(frame, size=end - start))
             for start, end in pairwise([*starts, frame.size or 0])
         }
-        return {each: places[int(each.operands[2].text)] for each in uses}
+        return {use: places[int(use.operands[2].text)] for use in uses}
 
     def _call(self, call: Instruction, callers: list[Function]) -> None:
         """Inline the callee; for a function pointer, each function that it could be."""
@@ -161,7 +165,7 @@ class Linked:
                 replace(call, opcode=target.name, modifiers=[], operands=[results, arguments])
             )
             return
-        copies = math.prod(_calls_in(each) for each in callers if callers.count(each) > 1)
+        copies = math.prod(_calls_in(caller) for caller in callers if callers.count(caller) > 1)
         if len(callers) > MAX_CALL_DEPTH or copies > MAX_COPIES or call.guard:
             self.body.append(
                 replace(
@@ -172,7 +176,7 @@ class Linked:
                 )
             )
             return
-        slots = [int(each.text) for each in results + arguments]
+        slots = [int(slot.text) for slot in results + arguments]
         done = f"called@{self._calls}"
         for name, function in self._module.functions.items():
             address, formals = self._address(name), function.results + function.params
@@ -180,7 +184,9 @@ class Linked:
                 if int(target.text) == address:
                     self._inline(function, _bind(formals, slots), call, callers)
                     return
-            elif [each.size for each in formals] == [self.variables[slot].size for slot in slots]:
+            elif [formal.size for formal in formals] == [
+                self.variables[slot].size for slot in slots
+            ]:
                 skip, differs = f"skip@{self._calls}", Register("%other_function#", 1)
                 operands = [differs, target, Literal(str(address))]
                 self.body.append(
@@ -196,24 +202,24 @@ def _lay_out_shared(module: Parsed, kernel: Function, end: int) -> dict[str, int
     """As the assembler does: the static arrays that are used, as declared, then the dynamic one."""
     used, functions = set(), [kernel]
     for function in functions:
-        for each in function.body:
-            for operand in each.operands if isinstance(each, Instruction) else ():
+        for item in function.body:
+            for operand in item.operands if isinstance(item, Instruction) else ():
                 name = operand.base if isinstance(operand, Address) else operand
                 if isinstance(name, Name) and name.name not in used:
                     used.add(name.name)
                     functions += filter(None, [module.functions.get(name.name)])
     offsets = {}
     shared = [x for x in module.variables.values() if x.space == "shared" and x.name in used]
-    for variable in (each for each in shared if each.size):
+    for variable in (variable for variable in shared if variable.size):
         offsets[variable.name] = end + -end % variable.align
         end = offsets[variable.name] + (variable.size or 0)
-    dynamic = [each for each in shared if not each.size]
-    align = max([16, *(each.align for each in dynamic)])
-    return offsets | {each.name: end + -end % align for each in dynamic}
+    dynamic = [variable for variable in shared if not variable.size]
+    align = max([16, *(variable.align for variable in dynamic)])
+    return offsets | {variable.name: end + -end % align for variable in dynamic}
 
 
 def _calls_in(function: Function) -> int:
-    return sum(isinstance(each, Instruction) and each.opcode == "call" for each in function.body)
+    return sum(isinstance(item, Instruction) and item.opcode == "call" for item in function.body)
 
 
 def _bind(formals: list[Variable], addresses: list[int]) -> dict[str, int]:

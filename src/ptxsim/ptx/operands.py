@@ -50,8 +50,8 @@ class Modifiers:
     """What follows an opcode. A decoder takes those that it understands; any left are unknown."""
 
     def __init__(self, instruction: Instruction) -> None:
-        self.types = [each for each in instruction.modifiers if each in TYPES]
-        self.left = [each for each in instruction.modifiers if each not in TYPES]
+        self.types = [modifier for modifier in instruction.modifiers if modifier in TYPES]
+        self.left = [modifier for modifier in instruction.modifiers if modifier not in TYPES]
 
     @property
     def type(self) -> str:
@@ -61,7 +61,7 @@ class Modifiers:
 
     def take(self, *choices: str) -> str:
         """Remove and give the first modifier that is among `choices`, or give ""."""
-        found = next((each for each in self.left if each in choices), "")
+        found = next((modifier for modifier in self.left if modifier in choices), "")
         if found:
             self.left.remove(found)
         return found
@@ -73,7 +73,7 @@ class Modifiers:
 
     def ignore(self, pattern: str) -> None:
         """Drop modifiers that make no difference to the result, such as cache hints."""
-        self.left = [each for each in self.left if not re.fullmatch(pattern, each)]
+        self.left = [modifier for modifier in self.left if not re.fullmatch(pattern, modifier)]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -96,7 +96,7 @@ def literal(text: str, dtype: np.dtype) -> np.ndarray:
     )
 
 
-def reader(operand: Any, kind: str) -> Reader:
+def reader(operand: object, kind: str) -> Reader:
     """A function that fetches the operand as the PTX type `kind`."""
     dtype = TYPES[kind]
     if isinstance(operand, Literal):
@@ -126,7 +126,7 @@ def widen(value: np.ndarray, size: int) -> np.ndarray:
     return signed.astype(UNSIGNED[size])
 
 
-def as_list(operand: Any) -> list[Any]:
+def as_list(operand: object) -> list[Any]:
     return operand if isinstance(operand, list) else [operand]
 
 

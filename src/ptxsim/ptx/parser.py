@@ -43,7 +43,7 @@ class Name(NamedTuple):
 
 
 class Address(NamedTuple):
-    base: Any
+    base: object
     offset: int
 
 
@@ -62,8 +62,10 @@ class Instruction:
     @property
     def spaces(self) -> list[str]:
         """The memory spaces that it names; none if its address is generic. Parameters are local."""
-        named = (each.partition("::")[0].replace("param", "local") for each in self.modifiers)
-        return [each for each in named if each in ("global", "shared", "local", "const")]
+        named = (
+            modifier.partition("::")[0].replace("param", "local") for modifier in self.modifiers
+        )
+        return [space for space in named if space in ("global", "shared", "local", "const")]
 
     @property
     def is_engine(self) -> bool:
@@ -206,7 +208,11 @@ class _Parser:
         header = _HEADER.search(text)
         if header and text.endswith("{"):
             results, params = (
-                [_declare(each)[0] for each in (part or "").split(",") if each.strip()]
+                [
+                    _declare(declaration)[0]
+                    for declaration in (part or "").split(",")
+                    if declaration.strip()
+                ]
                 for part in (header[1], header[3])
             )
             limit, cluster = (
@@ -235,7 +241,7 @@ class _Parser:
         if not text or text.startswith((".pragma", ".callprototype")):
             return
         if text.startswith(".branchtargets"):
-            labels = [each + self.suffixes[-1] for each in re.findall(r"[\w$]+", text)[1:]]
+            labels = [label + self.suffixes[-1] for label in re.findall(r"[\w$]+", text)[1:]]
             self.function.jump_tables[str(self.function.body.pop())] = labels
         elif text.startswith("."):
             for variable in _declare(text):
@@ -259,7 +265,7 @@ class _Parser:
             self.function.variables.append(variable)
 
     def _operands(self, text: str) -> list[Any]:
-        return [self._operand(each.strip()) for each in _OPERAND.findall(text)]
+        return [self._operand(operand.strip()) for operand in _OPERAND.findall(text)]
 
     def _operand(self, text: str) -> Any:
         if text[0] in "{(":

@@ -113,10 +113,10 @@ class Memory:
 
     def __init__(self, resident: "ResidentBlocks", allocations: list[Allocation]) -> None:
         self._resident = resident
-        self._by_home = {home(each.base): each for each in allocations}
+        self._by_home = {home(allocation.base): allocation for allocation in allocations}
         # Unoptimised code makes reads that the optimiser would drop. They matter only if used.
         self._stray: Detection | None = None
-        self.shared = [each for each in allocations if each.space == "shared"]
+        self.shared = [allocation for allocation in allocations if allocation.space == "shared"]
         if resident.launch.check:
             for allocation in allocations:
                 if allocation.pitch:
