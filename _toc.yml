@@ -42,6 +42,7 @@ parts:
       - file: book/reference/interview-guide
       - file: book/reference/architecture
       - file: book/reference/simulator
+      - file: book/reference/ptxsim
       - file: book/reference/api
       - file: book/reference/papers
       - file: book/reference/reading

@@ -71,6 +71,7 @@ def main() -> None:
 
         package = Path(run(python, "-c", "import ladderkit as l; print(*l.__path__)", cwd=folder))
         check_files(package)
+        run(python, "-c", "import ptxsim", cwd=folder)
         run(ladderkit, "doctor", cwd=folder)
         tiled = package / "kernels/02_tiled.cu"
         run(ladderkit, "check", tiled, "--block", "32,32", "--tile", "32,32", cwd=folder)

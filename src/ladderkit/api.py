@@ -54,7 +54,7 @@ def ptx(kernel: Kernel | str, device: Device | str | None = None) -> str:
 
 
 def sass(kernel: Kernel | str, device: Device | str | None = None) -> disassembly.Sass:
-    """The machine code that a kernel becomes for a GPU. It needs no GPU.
+    """The machine code that a kernel becomes on `device`. Only the compiler is needed.
 
     By default that is the book's H100, or the GPU in LADDERKIT_CARD if it can run the kernel.
     `sass("tiled").count("LDS.128")` counts an opcode, `.excerpt("LDS")` shows a few lines, and

@@ -2,7 +2,9 @@
 
 import json
 import re
+import shutil
 
+import numpy as np
 import pytest
 
 import ladderkit as lk
@@ -67,6 +69,18 @@ def test_the_worked_task_passes():
     names = {"lk": lk}
     exec(code, names)
     assert lk.verify(names["k"]).ok
+
+
+def test_the_ptxsim_pages_examples_run(tmp_path, monkeypatch, capsys):
+    first, second = re.findall(r"```python\n(.*?)```", prose(BOOK / "reference/ptxsim.md"), re.S)
+    names = {}
+    exec(first, names)
+    shutil.copy(ROOT / "tests/data/triton/softmax.ptx", tmp_path)
+    shutil.copy(ROOT / "tests/data/triton/kernels.py", tmp_path / "softmax.py")
+    monkeypatch.chdir(tmp_path)
+    x, y = np.ones((2, 3, 50), np.float32)
+    exec(second, names | {"x": x, "y": y, "rows": 3, "cols": 50})
+    assert np.allclose(y, 1 / 50) and "global_load_sectors" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("path", sorted(BOOK.glob("*/*.ipynb")), ids=lambda path: path.stem)
