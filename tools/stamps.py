@@ -86,7 +86,7 @@ def check(path: Path, root: Path) -> str | None:
         return f"it no longer runs: {str(error).splitlines()[0]}"
     cells = zip(chapters.code_cells(notebook), stamped["replayed"].split(), now, strict=True)
     changed = [cell.source.strip().splitlines()[-1] for cell, old, new in cells if old != new]
-    more = f" (and {len(changed) - 1} more)" * (len(changed) > 1)
+    more = f" (and {len(changed) - 1} more)" if len(changed) > 1 else ""
     return f"`{changed[0].strip()}` now shows something else{more}" if changed else None
 
 

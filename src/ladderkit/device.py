@@ -105,5 +105,5 @@ SIMULATED = replace(H100, name="the simulator", capability=(8, 0))
 
 
 def simulated(device: Device) -> Device:
-    """What the simulator is when it stands in for `card`."""
+    """What the simulator is when it stands in for that GPU."""
     return SIMULATED if device.is_hopper else replace(device, name=f"{device.name} (simulated)")

@@ -141,10 +141,7 @@ class Spending:
         """Put on the line that has most of `count`, after taking away `less`."""
         counts, others = self.by_line(count), self.by_line(less) if less else {}
         if not any(counts.values()):  # It is all outside the loop.
-            counts = {
-                line: getattr(spent_there, count)
-                for line, spent_there in self.whole.by_line.items()
-            }
+            counts = {line: getattr(spent, count) for line, spent in self.whole.by_line.items()}
         line = max(counts, key=lambda line: counts[line] - others.get(line, 0))
         return Finding(kind, line or None, f"{text} See {CURES[kind]}.")
 
@@ -186,7 +183,7 @@ def _mistakes(spent: Spending) -> Iterator[tuple[float, Finding]]:
     elif spent.work and spent.share("atomics", "global_load_requests") >= 0.1:
         text = "It runs an atomic for every few terms. Sum more of them in a register first."
         yield 2, spent.finding("repeated-stores", "atomics", text)
-    takes_doubles = any(x.is_pointer and x.dtype == "f8" for x in spent.kernel.types.values())
+    takes_doubles = "f8" in spent.kernel.array_types
     is_fp64 = spent.share("fp64_instructions", "instructions") >= 0.05
     if (is_fp64 or spent.has_many("fp64_instructions", _MANY_STRAYS)) and not takes_doubles:
         text = "It computes in double, on floats. Is there a `double`, or a 1.0 without its f?"
@@ -229,11 +226,8 @@ def _next_steps(spent: Spending) -> Iterator[Finding]:
     overlap = spent.overall("overlapped_fmas") / issued if issued else 1
     if (overlap < _OVERLAPPED or spent.keeps_stalling) and not ptx.uses("mbarrier"):
         text = f"{overlap:.0%} of its multiply-adds are issued while a copy is in flight"
-        text += (
-            ", but other copies are waited for as soon as they start"
-            if overlap >= _OVERLAPPED
-            else ""
-        )
+        if overlap >= _OVERLAPPED:
+            text += ", but other copies are waited for as soon as they start"
         text += ". Start loading the next tiles before multiplying these. If it does, "
         text += "does a wait cover the next tiles too?"
         yield spent.finding("no-overlap", "global_load_sectors", text)

@@ -14,7 +14,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 import ladderkit as lk
-from ladderkit.cli.lab import FIRST_CHAPTER, copy_chapters
+from ladderkit.cli.lab import FIRST_CHAPTER
 from ladderkit.errors import InputError
 from ladderkit.exercises import Exercise
 from ladderkit.paths import BOOK
@@ -36,7 +36,7 @@ expect.set_options(timeout=SECONDS * 1000)
 def course(tmp_path_factory):
     """A reader's copy, in which one edited chapter stems from an earlier version."""
     course = tmp_path_factory.mktemp("reader") / "my course"
-    copy_chapters(BOOK, course)
+    Workspace(BOOK, course)
     chapter = nbformat.read(course / OUTDATED, 4)
     chapter.metadata.ladderkit.hash = "of an earlier version"
     text = nbformat.writes(chapter)

@@ -9,7 +9,7 @@ import pytest
 import ladderkit as lk
 from ladderkit.compiler import compile_program
 from ladderkit.compiler.files import MAX_SOURCE_BYTES
-from ladderkit.compiler.source import Source, load_program
+from ladderkit.compiler.source import Source
 from ladderkit.errors import CompileError, InputError
 from ladderkit.paths import KERNELS
 
@@ -80,7 +80,7 @@ int main(int argc, char** argv) {
 
 
 def ptx(source, name=None, **params):
-    return compile_program(load_program(source, name, params)).code.decode()
+    return compile_program(Source(source).program(name, params)).code.decode()
 
 
 def stores(value):
@@ -146,7 +146,7 @@ def test_unusable_files_are_refused(tmp_path, data, message):
 
 
 def test_host_code_is_skipped():
-    program = load_program(HOST_PROGRAM % 0)
+    program = Source(HOST_PROGRAM % 0).program()
     assert program.entry == "course::gemm<>"
     assert compile_program(program).symbol.startswith("_ZN6course")
 
@@ -205,16 +205,16 @@ def test_the_digest_follows_headers_but_not_folders(tmp_path):
     (first / "k.cu").write_text('#include "h.h"\n' + KERNEL % "X")
     (first / "h.h").write_text("#define X 1\n")
     second = shutil.copytree(first, tmp_path / "second")
-    assert load_program(first / "k.cu").digest == load_program(second / "k.cu").digest
+    assert Source(first / "k.cu").program().digest == Source(second / "k.cu").program().digest
     (second / "h.h").write_text("#define X 2\n")
-    assert load_program(first / "k.cu").digest != load_program(second / "k.cu").digest
+    assert Source(first / "k.cu").program().digest != Source(second / "k.cu").program().digest
 
 
 @pytest.mark.parametrize("path", sorted(KERNELS.glob("[0-9]*.cu")), ids=lambda path: path.name)
 def test_a_rung_reaches_the_compiler_untouched(path):
     text = path.read_text(encoding="utf-8")
-    assert load_program(path).text == text
-    assert load_program(path).digest == load_program(text).digest
+    assert Source(path).program().text == text
+    assert Source(path).program().digest == Source(text).program().digest
 
 
 @pytest.mark.parametrize(
@@ -232,7 +232,7 @@ def test_a_define_is_overridden_however_it_is_written(define):
     source = define + "\n" + KERNEL % "X"
     assert stores(3) in compile_program(lk.Kernel(source).program).code.decode()
     assert stores(5) in ptx(source, X=5)
-    assert load_program(source, params={"X": 5}).text.count("\n") == source.count("\n")
+    assert Source(source).program(params={"X": 5}).text.count("\n") == source.count("\n")
 
 
 def test_a_name_that_the_file_never_defines_is_passed_in():

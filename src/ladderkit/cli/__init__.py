@@ -1,5 +1,5 @@
 """How does a person ask? The `ladderkit` command, JupyterLab and `%%kernel`."""
 
-from .commands import FINE, INTERRUPTED, TRACE_DIMS, UNUSABLE, WRONG, main
+from .commands import main
 
-__all__ = ["FINE", "INTERRUPTED", "TRACE_DIMS", "UNUSABLE", "WRONG", "main"]
+__all__ = ["main"]

@@ -1,6 +1,6 @@
 """The `ladderkit` command. Exit status: 0 fine, 1 a kernel is wrong, 2 unusable input or set-up.
 
-Commands import what they need as they start, so that `doctor` works on a broken machine.
+A command imports its own modules as it starts, so that `import ladderkit` does not wait for them.
 """
 
 import argparse
@@ -15,17 +15,22 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from .. import api, benchmarking, verification
+from ..dims import check_dims
 from ..errors import InputError, KernelFault, LadderError, SetupError
+from ..exercises import Exercise
+from ..exercises.progress import progress
+from ..kernel import Kernel
+from ..ladder.table import LADDER
 from ..paths import COPIED, COURSE, readers_folder
+from ..problems.shapes import rounded_up
+from ..reviewing import review
+from ..tracing import DEFAULT_DIMS, trace
 from .options import Parser, add_kernel_options, check_launch, load_kernel, whole
 
-if TYPE_CHECKING:
-    from ..kernel import Kernel
-
 FINE, WRONG, UNUSABLE, INTERRUPTED = 0, 1, 2, 130
-TRACE_DIMS = (64, 64, 64)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -50,7 +55,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _check(options: argparse.Namespace) -> int:
-    from ..dims import check_dims
 
     check_launch(options)
     if options.dims:
@@ -84,10 +88,9 @@ def _check_file(
     file: str, options: argparse.Namespace, record: dict[str, object]
 ) -> tuple[int, str]:
     """Judge one file: fill in its JSON record, and give its status and its report."""
-    from ..verification import verify
 
     kernel = load_kernel(Path(file), options, label=file)
-    verdict = verify(kernel, options.dims)
+    verdict = verification.verify(kernel, options.dims)
     record["ok"] = verdict.ok
     record["faults"] = [
         {"kind": fault.kind, "line": fault.line, "message": fault.message, "dims": fault.dims}
@@ -107,11 +110,9 @@ def _check_file(
     return FINE if verdict.ok else WRONG if verdict.faults else UNUSABLE, text
 
 
-def _trace(kernel: "Kernel", dims: Any, record: dict[str, object]) -> str:
-    from ..problems.shapes import rounded_up
-    from ..tracing import trace
+def _trace(kernel: Kernel, dims: Any, record: dict[str, object]) -> str:
 
-    dims = tuple(dims or rounded_up([TRACE_DIMS], kernel.multiples)[0])
+    dims = tuple(dims or rounded_up([DEFAULT_DIMS], kernel.multiples)[0])
     try:
         counts = trace(kernel, dims)
     except LadderError as error:  # The verdict stands without the counts.
@@ -125,8 +126,7 @@ def _trace(kernel: "Kernel", dims: Any, record: dict[str, object]) -> str:
     return str(counts)
 
 
-def _review(kernel: "Kernel", record: dict[str, object]) -> str:
-    from ..reviewing import review
+def _review(kernel: Kernel, record: dict[str, object]) -> str:
 
     try:
         result = review(kernel)
@@ -138,7 +138,6 @@ def _review(kernel: "Kernel", record: dict[str, object]) -> str:
 
 
 def _grade(options: argparse.Namespace) -> int:
-    from ..exercises import Exercise
     from . import marking, marksheet
     from .classroom import Classroom
 
@@ -162,9 +161,6 @@ def _grade(options: argparse.Namespace) -> int:
 
 
 def _bench(options: argparse.Namespace) -> int:
-    from .. import api, benchmarking
-    from ..ladder.table import LADDER
-    from ..verification import require_sound
     from .shape_files import read_shapes
 
     # `--rung tiled mine.cu` gives the file to --rung.
@@ -183,7 +179,7 @@ def _bench(options: argparse.Namespace) -> int:
     for dims in shapes:
         with _stdout_kept_clean(options.json):
             for kernel in own:  # Also without a GPU, where nothing would be timed.
-                require_sound(kernel, dims)
+                verification.require_sound(kernel, dims)
             result = api.benchmark(kernels, dims, options.warmup, options.benchmark)
         print(result.to_json() if options.json else f"{result}\n", flush=True)
     return FINE
@@ -208,7 +204,6 @@ def _update(options: argparse.Namespace) -> int:
 
 
 def _progress(options: argparse.Namespace) -> int:
-    from ..exercises.progress import progress
 
     print(progress(options.directory))
     return FINE

@@ -14,7 +14,6 @@ from ..paths import BOOK, COURSE, IN_CHECKOUT, ROOT
 from ..workspace import Workspace, checkout, servers
 
 FIRST_CHAPTER = "academy/01_learning_path.ipynb"
-DEFAULT_DIRECTORY = COURSE
 # Our kernel, extension and default settings. The reader's own settings still come first.
 JUPYTER = Path(__file__).with_name("jupyter")
 
@@ -57,7 +56,7 @@ def ask_leave() -> bool:
 
 def open_workspace(directory: Path | None, ask: Callable[[], bool] = lambda: False) -> Workspace:
     """Make or refresh the reader's copy, and say what became of their work."""
-    workspace = Workspace(BOOK, (directory or DEFAULT_DIRECTORY).expanduser().resolve(), ask)
+    workspace = Workspace(BOOK, (directory or COURSE).expanduser().resolve(), ask)
     print(f"Your copy of the chapters is in {workspace.directory}.")
     for name, place in workspace.carried.items():
         print(f"Your work in book/{name} is now in {workspace.directory / place}.")
@@ -78,11 +77,6 @@ def _update_notice(workspace: Workspace, directory: Path | None) -> str:
         f"There is a newer version of {names}. To take it and keep your answers, stop JupyterLab "
         f"and run `{command}`."
     )
-
-
-def copy_chapters(book: Path, directory: Path) -> list[str]:
-    """Copy the book's files, except over those that the reader changed. Returns their names."""
-    return Workspace(book, directory).edited
 
 
 def _serve(root: Path, chapter: str, notice: str = "") -> int:

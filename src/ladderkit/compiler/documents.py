@@ -85,11 +85,11 @@ def _from_python(text: str, filename: str) -> str:
 def code_cells(text: str, filename: str) -> dict[int, str]:
     """A notebook's code, by the number of its cell."""
     try:
-        cells = json.loads(text)["cells"]
-        sources = ["".join(cell["source"]) * (cell["cell_type"] == "code") for cell in cells]
+        cells = enumerate(json.loads(text)["cells"], 1)
+        sources = {n: "".join(cell["source"]) for n, cell in cells if cell["cell_type"] == "code"}
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise InputError(f"{filename} is not a Jupyter notebook: {error!r}.") from error
-    return {number: text for number, text in enumerate(sources, 1) if text}
+    return {number: text for number, text in sources.items() if text}
 
 
 def _from_notebook(text: str, filename: str, entry: str) -> tuple[str, str]:

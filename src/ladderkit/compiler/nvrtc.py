@@ -80,10 +80,8 @@ def include_folders() -> tuple[str, ...]:
 def _pool(memory_limit: int) -> workers.Pool:
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
-    library, script = (
-        str(load_nvidia_dynamic_lib("nvrtc").abs_path),
-        Path(__file__).with_name("worker.py"),
-    )
+    library = str(load_nvidia_dynamic_lib("nvrtc").abs_path)
+    script = Path(__file__).with_name("worker.py")
     # NVRTC loads a second library, which lies beside it, by its bare name.
     search = "PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
     folders = os.pathsep.join(filter(None, [os.environ.get(search), os.path.dirname(library)]))

@@ -34,24 +34,17 @@ PRELUDE_NAME = "ladderkit_prelude.h"
 
 def prelude(scans: Mapping[str, Scan], entry: str) -> str:
     """Declarations of the standard names that the device code uses."""
-    defined = macros(scans.values())
+    defined, declared = macros(scans.values()), declarations(scans.values())
     code = " ".join([entry, *(scan.code for scan in scans.values()), *defined.values()])
     # `using std::uint32_t;` declares nothing of the file's own.
-    declared = (
-        declaration
-        for declaration in declarations(scans.values())
-        if not re.match(r"using\s+std", declaration.head)
-    )
-    own = {name for declaration in declared for name in declaration.names}
+    own = {
+        name for item in declared if not re.match(r"using\s+std", item.head) for name in item.names
+    }
     missing = words(code) - defined.keys() - own
     lines = [f"typedef {old} {new};" for new, old in _TYPES.items() if new in missing]
     lines += [f"#define {key} {value}" for key, value in _CONSTANTS.items() if key in missing]
     lines += ["#define register"] if "register" in missing else []  # C++17 dropped this hint.
-    types = words(
-        " ".join(
-            part for declaration in declarations(scans.values()) for part in declaration.parameters
-        )
-    )
+    types = words(" ".join(part for declaration in declared for part in declaration.parameters))
     includes = any(line.header for scan in scans.values() for line in scan.directives)
     if missing & types & {"half", "__half"} and not includes:  # It was cut from a larger file.
         lines.append("#include <cuda_fp16.h>")

@@ -69,9 +69,7 @@ def split_list(code: str) -> list[str]:
     """The items of a parameter or argument list."""
     flat = re.sub(r"<[^<>]*>", lambda inner: blank(inner[0]), outline(code))
     cuts = [-1, *(comma.start() for comma in re.finditer(",", flat)), len(code)]
-    items = (
-        code[before + 1 : after].strip() for before, after in zip(cuts, cuts[1:], strict=False)
-    )
+    items = (code[before + 1 : after].strip() for before, after in itertools.pairwise(cuts))
     return [item for item in items if item]
 
 
@@ -137,10 +135,7 @@ class Declaration:
             outline(parameter).split("=")[0] for parameter in self.parameters if parameter != "void"
         )
         found = (re.fullmatch(r"(.*\W)(\w+)[][\s]*", head, re.DOTALL) for head in heads)
-        return [
-            declaration[2] if declaration and declaration[2] not in _TYPE_WORDS else ""
-            for declaration in found
-        ]
+        return [match[2] if match and match[2] not in _TYPE_WORDS else "" for match in found]
 
     @property
     def type_name(self) -> str | None:
@@ -251,10 +246,7 @@ class Scan:
 
     def without(self, dropped: Iterable[Declaration]) -> "Scan":
         """The file with these declarations blanked. Directives inside them stay in force."""
-        spans = [
-            (declaration.start, declaration.start + len(declaration.code))
-            for declaration in dropped
-        ]
+        spans = [(item.start, item.start + len(item.code)) for item in dropped]
         text = overwrite(self.text, ((a, b, blank(self.text[a:b])) for a, b in spans))
         lost = (
             (line.start(), line.end(), self._bare[line.start() : line.end()])
@@ -299,7 +291,7 @@ class Survey:
             for scan in scans
             for declaration in scan.declarations
         }
-        scopes = " ".join(name for mark in self._marks for name in mark.scope)
+        scopes = " ".join(name for declaration in self._marks for name in declaration.scope)
         self._namespaces = words(scopes) | _CUDA_NAMESPACES
 
     def is_kernel(self, declaration: Declaration) -> bool:
@@ -317,35 +309,28 @@ class Survey:
 
     def unneeded(self, entry: str) -> set[Declaration]:
         """What to skip: nothing in a file without host code, else all that `entry` never uses."""
-        host = {mark for mark in self._marks if self._is_host(mark)}
+        host = set(filter(self._is_host, self._marks))
         if not host:
             return set()
         rest = self._marks.keys() - host
         meanings = {name: set(body) for name, body in self._macros.items()}
-        for word in rest:
-            for name in word.names or {""}:
-                meanings.setdefault(name, set()).update(words(word.code))
+        for declaration in rest:
+            for name in declaration.names or {""}:
+                meanings.setdefault(name, set()).update(words(declaration.code))
         used = expand(words(entry) | {""}, meanings)
-        kept = {word for word in rest if not word.names or word.names & used}
+        kept = {item for item in rest if not item.names or item.names & used}
         # A helper that only lacks its `__device__` stays, for the compiler to say so.
-        calls = re.findall(
-            r"(?<![\w.>:])(\w+)\s*\(", " ".join(declaration.code for declaration in kept)
-        )
+        calls = re.findall(r"(?<![\w.>:])(\w+)\s*\(", " ".join(item.code for item in kept))
         missing = set(calls) - meanings.keys() - {"min", "max", "abs", "printf"}
-        return (
-            self._marks.keys()
-            - kept
-            - {declaration for declaration in host if declaration.function in missing}
-        )
+        kept |= {declaration for declaration in host if declaration.function in missing}
+        return self._marks.keys() - kept
 
     def has_unmarked_functions(self, declaration: Declaration) -> bool:
         """Whether it holds functions that nvcc allows beside device code, and NVRTC does not."""
+        marks = self._marks[declaration]
         if declaration.function:
-            return (
-                "constexpr" in self._marks[declaration]
-                and not self._marks[declaration] & _ON_DEVICE
-            )
-        if not self._marks[declaration] & {"struct", "class"}:
+            return "constexpr" in marks and not marks & _ON_DEVICE
+        if not marks & {"struct", "class"}:
             return False
         members = Scan(declaration.code.partition("{")[2]).declarations
         return any(
@@ -364,9 +349,8 @@ def pasted_character(text: str, line: int | None = None) -> str | None:
     ]
     named: dict[str, str] = {}
     for number, char in sorted(foreign, key=lambda pair: pair[0] != line):
-        is_name = (
-            char.isalpha() and not unicodedata.normalize("NFKC", char).isascii()
-        )  # As in Greek
+        # A name may have letters such as Greek ones.
+        is_name = char.isalpha() and not unicodedata.normalize("NFKC", char).isascii()
         if number == line or not is_name:
             name = unicodedata.name(char, "unnamed").lower()
             named.setdefault(char, f"Line {number} holds U+{ord(char):04X} ({name}).")

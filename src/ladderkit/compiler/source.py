@@ -159,11 +159,7 @@ class Source:
         return bool(self._absent)
 
     def _kernels(self, scans: Iterable[Scan]) -> list[Declaration]:
-        return [
-            declaration
-            for declaration in declarations(scans)
-            if self._survey.is_kernel(declaration)
-        ]
+        return list(filter(self._survey.is_kernel, declarations(scans)))
 
     @property
     def candidates(self) -> list[Declaration]:
@@ -185,11 +181,7 @@ class Source:
             found = self.candidates
         else:
             wanted = name.partition("<")[0].strip().removeprefix("::")
-            found = [
-                declaration
-                for declaration in found
-                if wanted in (declaration.qualified, declaration.function)
-            ]
+            found = [kernel for kernel in found if wanted in (kernel.qualified, kernel.function)]
         if not found:
             raise InputError(f"{self.filename} has no kernel `{name}`. It has: {listed}.")
         if len({declaration.qualified for declaration in found}) > 1:
@@ -293,17 +285,10 @@ class Source:
                 )
 
 
-def load_program(
-    source: str | Path, name: str | None = None, params: Mapping[str, object] | None = None
-) -> Program:
-    """The kernel `name` of `source`, with `params` in place of its `#define` lines."""
-    return Source(source).program(name, params)
-
-
 @functools.cache
 def support(file: str, entry: str, params: tuple[tuple[str, int], ...] = ()) -> Program:
     """A kernel of kernels/support/."""
-    return load_program(KERNELS / "support" / file, entry, dict(params))
+    return Source(KERNELS / "support" / file).program(entry, dict(params))
 
 
 def _written_arguments(name: str | None) -> list[str]:

@@ -1,9 +1,8 @@
 """Speeds as bars: the ladder, and a chapter's own."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..dims import Shape
 from ..errors import InputError, require
 from .canvas import (
     BLUE,
@@ -22,44 +21,10 @@ from .canvas import (
     text_width,
 )
 
+if TYPE_CHECKING:
+    from ..benchmarking import Benchmark, Row
+
 _NAME_ROOM = 112
-
-
-class Speed(Protocol):
-    """What is drawn of a benchmark's row."""
-
-    @property
-    def label(self) -> str: ...
-    @property
-    def ran(self) -> str: ...
-    @property
-    def fallback(self) -> str | None: ...
-    @property
-    def includes(self) -> str: ...
-    @property
-    def precision(self) -> str: ...
-    @property
-    def tensor_cores(self) -> bool: ...
-    @property
-    def is_cublas(self) -> bool: ...
-    @property
-    def tflops(self) -> float: ...
-    @property
-    def ratio(self) -> float: ...
-
-
-@runtime_checkable
-class Speeds(Protocol):
-    """What is drawn of a benchmark."""
-
-    @property
-    def dims(self) -> Shape: ...
-    @property
-    def rows(self) -> Sequence[Speed]: ...
-    @property
-    def missing(self) -> Sequence[str]: ...
-    @property
-    def origin(self) -> object: ...
 
 
 class _Bar(NamedTuple):
@@ -122,7 +87,7 @@ def bars(
     return canvas.picture("; ".join(f"{bar.name}: {bar.text}" for bar in drawn), str(caption or ""))
 
 
-def _bar(row: Speed, colour: str) -> _Bar:
+def _bar(row: "Row", colour: str) -> _Bar:
     speed = figure_text(row.tflops)
     if row.is_cublas:
         return _Bar(row.label, row.tflops, speed, GREY)
@@ -134,14 +99,14 @@ def _bar(row: Speed, colour: str) -> _Bar:
 
 
 @styled()
-def ladder(benchmark: Speeds, highlight: Collection[str] = ()) -> Picture:
+def ladder(benchmark: "Benchmark", highlight: Collection[str] = ()) -> Picture:
     """A `Benchmark` as bars, each kernel beside cuBLAS at its own precision.
 
     Plain FP32 and its emulation on Tensor Cores share one scale, with cuBLAS SGEMM as a dashed
     line through both. FP16 and TF32 answer an easier question, so they stand apart.
     Labels in `highlight` stand out.
     """
-    if not isinstance(benchmark, Speeds):
+    if not hasattr(benchmark, "missing"):
         raise InputError(f"ladder draws what lk.benchmark gives, not {type(benchmark).__name__}.")
     canvas = Canvas("TFLOP/s at M × K × N = {} × {} × {}".format(*benchmark.dims))
     if not benchmark.rows:

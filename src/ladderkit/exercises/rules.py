@@ -33,12 +33,7 @@ def on_terms(exercise: Exercise, kernel: Kernel) -> Kernel:
         asked_precision=None,
     )
     if exercise.task:
-        sizes = (
-            np.dtype(parameter.dtype).itemsize
-            for parameter in kernel.types.values()
-            if parameter.is_pointer
-        )
-        if min(sizes, default=4) < np.dtype(exercise.dtype).itemsize:
+        if any(dtype.itemsize < np.dtype(exercise.dtype).itemsize for dtype in kernel.array_types):
             raise OffTerms(f"In this exercise the arrays are {exercise.dtype}.")
         return kernel
     if _is_cheaper(kernel, exercise.dtype):

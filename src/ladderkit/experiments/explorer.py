@@ -133,10 +133,8 @@ class Explorer(Experiment):
             dict.fromkeys(str(run.origin) for run in runs if isinstance(run, Benchmark))
         )
         if name in points:
-            here, counted = (
-                {"this tile": points.pop(name)},
-                f"Bytes counted by the simulator. {origin}",
-            )
+            here = {"this tile": points.pop(name)}
+            counted = f"Bytes counted by the simulator. {origin}"
             # Speeds belong under the roofs of the GPU that they were measured on.
             timed_on = backend.installed_card() if backend.has_gpu() else H100
             style: Any = {"ceilings": cublas, "earlier": [*points.values()], "caption": counted}

@@ -99,11 +99,13 @@ def banks(stride: int = 32, padding: int = 0, width: int = 4) -> Experiment:
 
 def ldmatrix_offsets(layout: str, width: int, col: int) -> list[int]:
     """The byte that each lane points to, for the 16 × 16 square at `col` of a tile of halves."""
+    pitch = width + 8 if layout == "padded" else width
     offsets = []
     for lane in range(32):
         row, at = lane % 16, col + lane // 16 * 8
-        key = (row // 2 % 4 if width == 32 else row % 8) * (layout == "swizzled")
-        offsets.append(2 * (row * (width + 8 * (layout == "padded")) + (at ^ 8 * key)))
+        if layout == "swizzled":
+            at ^= 8 * (row // 2 % 4 if width == 32 else row % 8)
+        offsets.append(2 * (row * pitch + at))
     return offsets
 
 

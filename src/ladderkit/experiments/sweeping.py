@@ -101,7 +101,7 @@ class Sweep:
             for values, problem in self.problems.items()
         )
         why = f"<details><summary>Why some cannot run</summary><ul>{reasons}</ul></details>"
-        return f'<div class="lk-sweep">{self.plot()._repr_html_()}{why * bool(reasons)}</div>'
+        return f'<div class="lk-sweep">{self.plot()._repr_html_()}{why if reasons else ""}</div>'
 
     def __repr__(self) -> str:
         return self.plot().alt

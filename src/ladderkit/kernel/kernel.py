@@ -16,7 +16,7 @@ from ..compiler.headers import Headers
 from ..compiler.source import Source
 from ..device import Device
 from ..dims import Dims, Shape, by_name, check_dims, check_product
-from ..elements import BFLOAT16, Array, precision_of
+from ..elements import BFLOAT16, FLOAT, Array, precision_of
 from ..errors import CompileError, CompileLimit, InputError, SetupError
 from ..plan import Arrays, Buffer, Maps, Plan, Run
 from ..problems import Task
@@ -218,6 +218,12 @@ class Kernel:
         """The parameters by role."""
         return self.binding.by_role
 
+    @property
+    def array_types(self) -> list[np.dtype]:
+        """What its pointers point to, where that is known."""
+        pointers = (parameter for parameter in self.types.values() if parameter.is_pointer)
+        return [pointer.dtype for pointer in pointers if pointer.dtype is not None]
+
     @cached_property
     def is_plain(self) -> bool:
         """Whether it is launched as the rungs are: dense rows, a grid of tiles, and a float C."""
@@ -243,9 +249,7 @@ class Kernel:
     def precision(self) -> str:
         """The error bound that results are held to, such as "fp32" or "fp16"."""
         own = precision_of(self.dtype)
-        if own == "fp64" and any(
-            x.is_pointer and x.dtype == np.float32 for x in self.types.values()
-        ):
+        if own == "fp64" and FLOAT in self.array_types:
             own = "fp32"
         return self.asked_precision or own
 
@@ -317,10 +321,8 @@ class Kernel:
             return plan_call(self, device, sizes, self.dtype, ALL_BY_ROWS)
         self.check_shape(sizes)
         plan, args = Plan(self, device), self.binding.arguments({})
-        for position, (parameter, arg) in enumerate(
-            zip(self.binding.parameters, args, strict=True)
-        ):
-            if parameter.name in self.tensor_maps and isinstance(arg, Buffer):
+        for position, parameter in enumerate(self.binding.parameters):
+            if parameter.name in self.tensor_maps and isinstance(arg := args[position], Buffer):
                 args[position] = Maps(self.tensor_maps[parameter.name], [arg])
         if self.zeroed:
             plan.cleared = [Buffer(name) for name in self.task.output_names(self.types)]

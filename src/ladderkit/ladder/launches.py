@@ -49,10 +49,8 @@ def tf32_split(kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) 
     """Its guard is in its kernel: a block whose sums are not finite does them again in FP32."""
     dims = _dims(A, B)
     grid = (_tiles(kernel, dims), 1, slices_to_fill(kernel, dims, plan.device))
-    plan.flags, plan.guard = (
-        plan.empty((math.prod(grid),), np.int32),
-        Guard(kernel, _blocks_in_fp32),
-    )
+    plan.flags = plan.empty((math.prod(grid),), np.int32)
+    plan.guard = Guard(kernel, _blocks_in_fp32)
     with _in_slices(plan, C, grid[2]) as out:
         _main(kernel, plan, grid, A, B, out, *dims, plan.flags)
 

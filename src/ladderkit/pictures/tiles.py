@@ -129,10 +129,8 @@ def tiling(kernel: Kernel | str, dims: Dims | None = None, window: int | None = 
 
     y = canvas.y + 16
     legend = _zoom(canvas, kernel, y)
-    x0, y0 = (
-        RIGHT - _SIDE - 4,
-        y + max(k * scale + 22, (_SIDE - 20) * rows / max(rows, cols) + 26),
-    )  # C's top left corner
+    x0 = RIGHT - _SIDE - 4  # C's top left corner
+    y0 = y + max(k * scale + 22, (_SIDE - 20) * rows / max(rows, cols) + 26)
     xa, yb = x0 - 22 - k * scale, y0 - 22 - k * scale
 
     def second(size: int, tile: int) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.signature import ParameterType
-from ..elements import precision_of
+from ..elements import FLOAT, precision_of
 from ..errors import InputError
 from ..plan import Argument, Buffer, Number
 
@@ -38,7 +38,7 @@ _NUMBER_NAMES = {
     "alpha": ["alpha"],
     "beta": ["beta"],
 }
-_FLOAT, _INT = np.dtype(np.float32), np.dtype(np.int32)
+_INT = np.dtype(np.int32)
 _SIDE = re.compile(r"^[nmw]$|width|size|dim|side|order|len", re.IGNORECASE)
 
 
@@ -54,9 +54,8 @@ class Parameter:
     def number(self, name: str) -> Number:
         """Signed, so that -1 is all ones as it is in C."""
         dtype = np.dtype(np.int64 if self.is_pointer else self.dtype)
-        return Number(
-            name, np.dtype(f"i{dtype.itemsize}") if dtype.kind == "u" else dtype, self.name
-        )
+        signed = np.dtype(f"i{dtype.itemsize}") if dtype.kind == "u" else dtype
+        return Number(name, signed, self.name)
 
     @property
     def role(self) -> str | None:
@@ -88,7 +87,7 @@ class Binding:
     @classmethod
     def standard(cls, inputs: np.dtype) -> "Binding":
         """That of `(A, B, C, M, K, N)`, the course's own signature."""
-        matrices = [ParameterType(inputs, True, True)] * 2 + [ParameterType(_FLOAT, True, False)]
+        matrices = [ParameterType(inputs, True, True)] * 2 + [ParameterType(FLOAT, True, False)]
         return bind("ABCMKN", matrices + [ParameterType(_INT, False, False)] * 3, {})
 
     @property
@@ -101,12 +100,8 @@ class Binding:
         """That of A; in a task without one, of the first array of floats."""
         if "A" in self.roles:
             return self.parameters[self.roles.index("A")].dtype
-        arrays = (
-            parameter.dtype
-            for parameter in self.parameters
-            if parameter.is_pointer and parameter.dtype
-        )
-        return next((array for array in arrays if precision_of(array) != "integer"), None)
+        arrays = (parameter.dtype for parameter in self.parameters if parameter.is_pointer)
+        return next((dtype for dtype in arrays if dtype and precision_of(dtype) != "integer"), None)
 
     def arguments(self, known: Mapping[str, Buffer | int]) -> list[Argument]:
         """A role that is not `known` stands for the caller's array or number of that name."""
@@ -149,20 +144,16 @@ def bind_by_name(
     names: Sequence[str], types: Sequence[ParameterType], overrides: Overrides
 ) -> Binding:
     """For a task: each parameter is given what has its name, unless `overrides` says otherwise."""
-    return Binding(
-        _parameters(names, types, overrides), tuple(overrides.get(name, name) for name in names)
-    )
+    roles = tuple(overrides.get(name, name) for name in names)
+    return Binding(_parameters(names, types, overrides), roles)
 
 
 def bind(names: Sequence[str], types: Sequence[ParameterType], overrides: Overrides) -> Binding:
     """For the product: find each parameter's role from its name."""
     parameters = _parameters(names, types, overrides)
-    roles: dict[str, object] = {parameter.name: parameter.role for parameter in parameters} | dict(
-        overrides
-    )
-    pointers = [
-        parameter for parameter in parameters if parameter.is_pointer and roles[parameter.name] != 0
-    ]
+    roles: dict[str, object] = {parameter.name: parameter.role for parameter in parameters}
+    roles |= overrides
+    pointers = [param for param in parameters if param.is_pointer and roles[param.name] != 0]
     if len(pointers) == 3:  # D has a meaning of its own only beside a C.
         roles |= {pointer.name: None for pointer in pointers if roles[pointer.name] == "D"}
     elif len(named := [pointer for pointer in pointers if roles[pointer.name] == "C"]) == 2:
@@ -182,9 +173,8 @@ def bind(names: Sequence[str], types: Sequence[ParameterType], overrides: Overri
     if unknown := [name for name, role in roles.items() if role is None]:
         raise _unclear(f"what `{'`, `'.join(unknown)}` should be", unknown, "K")
     # With a size missing, the others' names prove little: (m, n) might be any two of the three.
-    explicit = all(name in overrides or len(name) > 1 for name in sizes) and {"K", "N"} <= set(
-        given
-    )
+    are_named = all(name in overrides or len(name) > 1 for name in sizes)
+    explicit = are_named and {"K", "N"} <= set(given)
     if not ({"M", "K", "N"} <= set(given) or "size" in given or explicit):
         if not sizes:
             raise InputError("The kernel takes no sizes. Give it `int M, int K, int N`.")

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
 Values = Mapping[str, Array]  # Arrays and numbers, by name
 
-_TOLERANCES = {"fp64": 1e-12, "fp32": 2e-5, "integer": 0.0}  # Any other gets four roundings.
+_TOLERANCES = {name: 4 * unit for name, unit in UNITS.items()}  # Four roundings, or else:
+_TOLERANCES |= {"fp64": 1e-12, "fp32": 2e-5, "integer": 0.0}
 _NUDGES = 4
 
 
@@ -211,10 +212,7 @@ class Task(BaseTask):
 
 
 def _tolerance(*precisions: str) -> float:
-    return max(
-        _TOLERANCES[precision] if precision in _TOLERANCES else 4 * UNITS[precision]
-        for precision in precisions
-    )
+    return max(_TOLERANCES[precision] for precision in precisions)
 
 
 def _is_float(value: Array) -> bool:
@@ -248,7 +246,8 @@ def _call(role: str, function: Callable[..., object], known: Values) -> dict[str
 
 def call_by_name(what: str, function: Callable[..., object], known: Values) -> object:
     """Call a reader's function with those of `known` that it names."""
-    wanted = inspect.signature(function).parameters.values()
+    named = inspect.signature(function).parameters
+    wanted = named.values()
     for parameter in wanted:
         is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
         if not is_variadic and parameter.default is parameter.empty and parameter.name not in known:
@@ -256,9 +255,7 @@ def call_by_name(what: str, function: Callable[..., object], known: Values) -> o
                 f"{what} takes `{parameter.name}`, but there are only {', '.join(known)}."
             )
     if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in wanted):
-        known = {
-            parameter.name: known[parameter.name] for parameter in wanted if parameter.name in known
-        }
+        known = {name: value for name, value in known.items() if name in named}
     try:
         return function(**known)
     except MemoryError as error:

@@ -106,9 +106,8 @@ def layout_that_fits(own: str, found: Mismatch) -> str | None:
         memory = values.astype(np.float64).ravel("F" if operand.by_columns else "C")
         return {"r": memory.reshape(values.shape), "c": memory.reshape(values.shape, order="F")}
 
-    a, b = (
-        readings(operand, operand.values) for operand in map(found.problem.inputs.__getitem__, "AB")
-    )
+    inputs = found.problem.inputs
+    a, b = (readings(inputs[name], inputs[name].values) for name in "AB")
     c = readings(output, found.c)
     if _close(found.c, found.exact, 0.05):
         return None

@@ -34,7 +34,8 @@ class Probe:
         b = np.zeros_like(self._b)
         b[ks, self._col] = self._b[ks, self._col]
         exact = self._a[self._row] @ b[:, self._col]
-        rounding = 2.0**-7 * (self._kernel.types["C"].dtype != np.float32) * (len(ks) > 1)
+        is_exact = self._kernel.types["C"].dtype == np.float32 or len(ks) == 1
+        rounding = 0 if is_exact else 2.0**-7
         return not abs(self._element(self._a, b) - exact) <= rounding * exact
 
     def _partner(self, name: str, k: int) -> tuple[float, tuple[int, int] | None]:

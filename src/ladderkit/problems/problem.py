@@ -70,9 +70,8 @@ class Problem:
     @property
     def bytes_moved(self) -> int:
         """If each input is read once, and each output written once."""
-        return sum(
-            operand.start.nbytes for operand in (*self.inputs.values(), *self.outputs.values())
-        )
+        moved = [*self.inputs.values(), *self.outputs.values()]
+        return sum(operand.start.nbytes for operand in moved)
 
     def from_zeros(self) -> "Problem":
         """The same, with zeros in each output that is no input."""

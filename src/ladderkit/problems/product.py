@@ -73,11 +73,8 @@ class Product(BaseTask):
         self, kernel: "Kernel", tried: list[Shape], multiples: Dims | None
     ) -> list[tuple[Shape, str]]:
         taken = kernel.types
-        is_wide = kernel.precision in ("fp32", "fp64") and all(
-            np.dtype(parameter.dtype).itemsize >= 4
-            for parameter in taken.values()
-            if parameter.is_pointer
-        )
+        narrowest = min(dtype.itemsize for dtype in kernel.array_types)
+        is_wide = kernel.precision in ("fp32", "fp64") and narrowest >= 4
         styles = ["wide integers" if is_wide else "integers"]
         if "alpha" in taken or "beta" in taken:
             styles.append(SCALED)

@@ -42,10 +42,8 @@ def gemm(A: Array, B: Array, C: Array, precision: str = "fp32") -> None:
     except (ImportError, RuntimeError) as error:
         raise SetupError(f"cuBLAS does not load: {error}. Run `ladderkit doctor`.") from error
 
-    inputs, output = (
-        FORMATS[precision].in_cublas,
-        FORMATS["fp64" if precision == "fp64" else "fp32"].in_cublas,
-    )
+    inputs = FORMATS[precision].in_cublas
+    output = FORMATS["fp64" if precision == "fp64" else "fp32"].in_cublas
     compute = getattr(cublas, _COMPUTE.get(precision, "CUBLAS_COMPUTE_32F"))
     one, zero = _SCALES[C.dtype]
     (M, K), N = A.shape, B.shape[1]

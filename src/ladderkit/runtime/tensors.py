@@ -26,14 +26,10 @@ def stream_for(stream: Any, *values: Any) -> Any:
     """`stream` if one is given; else PyTorch's current one, if any of the values lives there."""
     if stream is not None:
         if not (hasattr(stream, "launch_host_func") or hasattr(stream, "cuda_stream")):
-            raise InputError(
-                f"stream must be a cupy.cuda.Stream, or PyTorch's, not {type(stream).__name__}."
-                + (
-                    " To have lk.sgemm write into an array, pass it as out=."
-                    if hasattr(stream, "shape")
-                    else ""
-                )
-            )
+            text = f"stream must be a cupy.cuda.Stream, or PyTorch's, not {type(stream).__name__}."
+            if hasattr(stream, "shape"):
+                text += " To have lk.sgemm write into an array, pass it as out=."
+            raise InputError(text)
     elif "torch" in sys.modules:
         for value in values:
             if is_tensor(value) and value.is_cuda:

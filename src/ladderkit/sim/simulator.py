@@ -82,10 +82,8 @@ class Simulator:
 
         def value(arg: Argument) -> np.ndarray | np.generic | list[ptxsim.TensorMap]:
             if isinstance(arg, Maps):
-                box, matrices = (
-                    (arg.form.rows, arg.form.cols),
-                    (_view(memory, x) for x in arg.matrices),
-                )
+                box = (arg.form.rows, arg.form.cols)
+                matrices = (_view(memory, x) for x in arg.matrices)
                 return [ptxsim.TensorMap(matrix, box, arg.form.swizzle) for matrix in matrices]
             if isinstance(arg, Number):
                 return arg.converted(numbers[arg.name])
@@ -102,16 +100,8 @@ class Simulator:
             if 0 not in grid:
                 is_main = program == plan.program  # Each slab of a tall matrix is.
                 values, names = [*map(value, args)], [*map(name_of, args)]
-                result = self.launch(
-                    program,
-                    grid,
-                    block,
-                    values,
-                    shared,
-                    names,
-                    counters if is_main else None,
-                    whole_tiles,
-                )
+                own = counters if is_main else None
+                result = self.launch(program, grid, block, values, shared, names, own, whole_tiles)
                 main = result if is_main else main
         return np.zeros(0) if plan.flags is None else _view(memory, plan.flags), main
 

@@ -295,10 +295,8 @@ class Reporter:
             "address": "decides an address",
             "branch": "decides a branch",
         }[use]
-        what, cause = (
-            f"{detection.what} The value {effect} on line {instruction.line}.",
-            detection.cause,
-        )
+        what = f"{detection.what} The value {effect} on line {instruction.line}."
+        cause = detection.cause
         if use != "output" and cause == _NO_START:
             cause = "Is it set on every path, also where a loop runs no times?"
         return replace(detection, what=what, cause=cause)

@@ -142,10 +142,8 @@ def atomic(instruction: Instruction, mods: Modifiers) -> Step:
         function, _ = floats.TABLE[name](mods)
     targets = instruction.operands[:1] if instruction.opcode == "atom" else []
     address, *sources = instruction.operands[len(targets) :]
-    where, readers = (
-        address_reader(instruction, address),
-        [reader(source, kind) for source in sources],
-    )
+    where = address_reader(instruction, address)
+    readers = [reader(source, kind) for source in sources]
 
     def run(resident: "ResidentBlocks") -> None:
         group, memory, addresses = resident.group, resident.memory, where(resident)
@@ -163,10 +161,8 @@ def atomic(instruction: Instruction, mods: Modifiers) -> Step:
         ):
             columns, allocation = access.columns, access.allocation
             _, held = memory.read(access)
-            array, terms = (
-                memory.writable(access).view(dtype),
-                [operand[columns] for operand in operands],
-            )
+            array = memory.writable(access).view(dtype)
+            terms = [operand[columns] for operand in operands]
             if kind == "f32" and name == "add" and allocation.space == "global":
                 terms = [round_to(kind, "rn", flush(to_double(terms[0], kind), kind))]
             old[0, columns] = _apply_in_turn(function, array, access.elements[0], terms)

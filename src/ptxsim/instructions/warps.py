@@ -73,11 +73,9 @@ def shuffle(instruction: Instruction, mods: Modifiers) -> Step:
         poison = None if poison is None else poison[source]
         absent = np.flatnonzero(resident.group.mask & ~resident.group.mask[source])
         if len(absent) and resident.launch.check:
-            report, first, lanes = (
-                resident.launch.report,
-                resident.first_thread,
-                source[absent] % WARP,
-            )
+            report = resident.launch.report
+            first = resident.first_thread
+            lanes = source[absent] % WARP
             poison = np.zeros(resident.size, int) if poison is None else poison
             poison[absent] = resident.taints.issue(
                 instruction,

@@ -103,21 +103,17 @@ def _multiply(instruction: Instruction, mods: Modifiers) -> Step:
         raise Unknown
     sums, *descriptors, add = instruction.operands[:4]
     sign_a, sign_b, *transposes = (int(operand.text, 0) for operand in instruction.operands[4:])
-    describers, adds = (
-        [reader(descriptor, "s64") for descriptor in descriptors],
-        reader(add, "pred"),
-    )
+    describers = [reader(descriptor, "s64") for descriptor in descriptors]
+    adds = reader(add, "pred")
     layout = tensor.fragment_layout("c", (_ROWS, columns, _DEPTH), "f32")
     names = register_names([descriptors, add])
 
     def run(resident: "ResidentBlocks") -> None:
         _whole_warpgroups(resident, instruction)
         resident.depends_on(names, instruction, "address")
-        group, registers, warps = (
-            resident.group,
-            resident.registers.values,
-            resident.group.ids[::WARP],
-        )
+        group = resident.group
+        registers = resident.registers.values
+        warps = resident.group.ids[::WARP]
         tops = warps % resident.launch.shape.block_size % WARPGROUP // WARP * _ROWS
         lines = (tops[:, None] + np.arange(_ROWS), np.arange(columns)[None])
         a, b = (

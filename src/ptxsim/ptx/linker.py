@@ -34,7 +34,7 @@ class Linked:
         ]
         self._file = own[0] if own else 1
         # Each array is as well aligned as on a GPU. Hopper's code needs its whole offset.
-        offsets = _lay_out_shared(module, kernel, RESERVED_SHARED * is_hopper)
+        offsets = _lay_out_shared(module, kernel, RESERVED_SHARED if is_hopper else 0)
         self._shared_offsets = {name: n if is_hopper else n % 16 for name, n in offsets.items()}
         self.cluster = kernel.cluster
         self.max_threads = math.prod(kernel.max_threads) if kernel.max_threads else None
