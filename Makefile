@@ -19,8 +19,9 @@ INSTALL := @python3 tools/install.py
 PYTHON := .venv/bin/python
 endif
 
+# The tests start hundreds of Pythons. Without bytecode, as in many containers, each compiles anew.
 PYTEST = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 LADDERKIT_JOBS=1 \
-	$(PYTHON) -m pytest --nbval-lax --nbval-current-env -n $(JOBS) -ra
+	PYTHONDONTWRITEBYTECODE= $(PYTHON) -m pytest --nbval-lax --nbval-current-env -n $(JOBS) -ra
 REHEARSED = book tests/ladder tests/sim/test_hardware.py
 CUDA_FILES = $(wildcard kernels/*.cu kernels/*.cuh kernels/support/*.cu kernels/support/*.cuh kernels/beyond/*.cu kernels/steps/*.cu)
 

@@ -1,6 +1,7 @@
 """What the tests and the chapters (run by nbval) have in common."""
 
 import contextlib
+import gc
 import os
 
 import nbval.kernel
@@ -23,6 +24,8 @@ def start_kernel(**options):
 
 
 def pytest_configure():
+    # Decoded kernels are millions of objects, and each full collection walks them all.
+    gc.set_threshold(10_000, 10, 50)
     nbval.kernel.start_new_kernel = start_kernel
     try:
         has_gpu()

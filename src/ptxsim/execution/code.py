@@ -106,7 +106,7 @@ class Code:
         return last
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=32)
 def load_code(ptx: str, kernel: str, source: Source) -> Code:
     return Code(parse(ptx), kernel, source)
 

@@ -7,6 +7,7 @@ follows the value, and is resolved if that reaches global memory, an address or 
 
 from bisect import bisect_right
 from collections.abc import Callable, Container
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -81,7 +82,7 @@ class Registers:
             return None
         resident = self._resident
         poison = resident.group.mask * np.int64(1)
-        poison *= np.max(np.broadcast_arrays(*(self.poison.get(name, 0) for name in names)), axis=0)
+        poison *= reduce(np.maximum, [self.poison[name] for name in names if name in self.poison])
         if not poison.any():
             return None
         if reader.opcode == "mov":
@@ -91,9 +92,8 @@ class Registers:
             poison[unset] = resident.taints.issue(
                 reader, len(unset), lambda n: report.unset_variable(reader, first + unset[n])
             )
-        if resident.engines and len(
-            early := np.flatnonzero((poison > UNSET) & (poison < _LAST_MARK))
-        ):
+        early = np.flatnonzero((poison > UNSET) & (poison < _LAST_MARK)) if resident.engines else []
+        if len(early):
             # The assembler makes a sum that is kept in local memory wait by itself.
             if reader.opcode == "wgmma" or "local" in reader.spaces:
                 poison[early] = 0
