@@ -101,17 +101,25 @@ def site(html):
         server.shutdown()
 
 
+@pytest.fixture(scope="module")
+def phone(browser):
+    """Its pages share one cache, as a reader's do."""
+    with browser.new_context(viewport=PHONE) as context:
+        yield context
+
+
 @pytest.fixture
-def page(browser, site):
+def page(phone, site):
     """A phone's page. The test fails on an outside request, a missing file or a script's error."""
     faults = []
 
-    def refuse(route):
-        faults.append(f"asks another host for {route.request.url}")
-        route.abort()
+    def check_host(request):
+        if not request.url.startswith((site, "blob:", "data:")):
+            faults.append(f"asks another host for {request.url}")
 
-    page = browser.new_page(viewport=PHONE)
-    page.route(lambda url: not url.startswith(site), refuse)
+    page = phone.new_page()
+    page.add_init_script("localStorage.clear()")
+    page.on("request", check_host)
     page.on("response", lambda got: got.status >= 400 and faults.append(f"lacks {got.url}"))
     page.on("pageerror", lambda error: NOT_OURS in error.message or faults.append(error.message))
     yield page
