@@ -50,4 +50,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as os.environ["LADDERKIT_CACHE"]:  # Nothing is compiled yet.
         rows = [measure(rung) for rung in sys.argv[1:] or MOVES]
     headers = ["rung", "opening", "new: median", "new: worst", "seen: worst"]
-    print(Table(headers, rows, f"Seconds, with kernels on {lk.backend.current().device.name}."))
+    print(Table(headers, rows, f"Seconds, with kernels on {lk.current_device().name}."))
