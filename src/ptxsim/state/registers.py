@@ -92,8 +92,9 @@ class Registers:
             poison[unset] = resident.taints.issue(
                 reader, len(unset), lambda n: report.unset_variable(reader, first + unset[n])
             )
-        early = np.flatnonzero((poison > UNSET) & (poison < _LAST_MARK)) if resident.engines else []
-        if len(early):
+        if not resident.engines:
+            return poison
+        if len(early := np.flatnonzero((poison > UNSET) & (poison < _LAST_MARK))):
             # The assembler makes a sum that is kept in local memory wait by itself.
             if reader.opcode == "wgmma" or "local" in reader.spaces:
                 poison[early] = 0
