@@ -55,7 +55,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _check(options: argparse.Namespace) -> int:
-
     check_launch(options)
     if options.dims:
         check_dims(options.dims, smallest=1)
@@ -88,7 +87,6 @@ def _check_file(
     file: str, options: argparse.Namespace, record: dict[str, object]
 ) -> tuple[int, str]:
     """Judge one file: fill in its JSON record, and give its status and its report."""
-
     kernel = load_kernel(Path(file), options, label=file)
     verdict = verification.verify(kernel, options.dims)
     record["ok"] = verdict.ok
@@ -111,7 +109,6 @@ def _check_file(
 
 
 def _trace(kernel: Kernel, dims: Any, record: dict[str, object]) -> str:
-
     dims = tuple(dims or rounded_up([DEFAULT_DIMS], kernel.multiples)[0])
     try:
         counts = trace(kernel, dims)
@@ -127,7 +124,6 @@ def _trace(kernel: Kernel, dims: Any, record: dict[str, object]) -> str:
 
 
 def _review(kernel: Kernel, record: dict[str, object]) -> str:
-
     try:
         result = review(kernel)
     except LadderError as error:
@@ -204,7 +200,6 @@ def _update(options: argparse.Namespace) -> int:
 
 
 def _progress(options: argparse.Namespace) -> int:
-
     print(progress(options.directory))
     return FINE
 

@@ -106,7 +106,7 @@ def ladder(benchmark: "Benchmark", highlight: Collection[str] = ()) -> Picture:
     line through both. FP16 and TF32 answer an easier question, so they stand apart.
     Labels in `highlight` stand out.
     """
-    if not hasattr(benchmark, "missing"):
+    if not all(hasattr(benchmark, name) for name in ("dims", "rows", "missing", "origin")):
         raise InputError(f"ladder draws what lk.benchmark gives, not {type(benchmark).__name__}.")
     canvas = Canvas("TFLOP/s at M × K × N = {} × {} × {}".format(*benchmark.dims))
     if not benchmark.rows:
