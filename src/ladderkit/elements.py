@@ -50,3 +50,9 @@ def blank(dtype: np.dtype) -> np.generic:
     """What memory holds until the kernel writes it: NaN, or an unlikely integer."""
     is_integer = precision_of(dtype) == "integer"
     return dtype.type(np.iinfo(dtype).max // 7 * 5 if is_integer else np.nan)
+
+
+def fill(array: Array, value: np.generic) -> None:
+    """By its bits, so that it works for every type in CuPy, with no copy from the host."""
+    bits = f"u{array.itemsize}"
+    array.view(bits)[...] = np.array(value, array.dtype).view(bits)[()]

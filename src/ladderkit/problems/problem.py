@@ -1,5 +1,6 @@
 """One instance of a task: the numbers and arrays that a launch is given."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from types import ModuleType
@@ -7,7 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from ..dims import Shape
-from ..elements import Array, blank, decode
+from ..elements import Array, blank, decode, fill
 from ..errors import Fault
 
 
@@ -40,12 +41,15 @@ class Operand:
 
     def store(self, xp: ModuleType, guard: int = 0) -> tuple[Array, Array]:
         """Fresh memory that holds it, and the same with `guard` blank elements on each side."""
-        size = int(np.prod(self.stored_shape))
+        size = math.prod(self.stored_shape)
         buffer = xp.empty(size + 2 * guard, self.dtype)
-        buffer[...] = xp.asarray(np.array([blank(self.dtype)]))
+        if guard or self.padding:
+            fill(buffer, blank(self.dtype))
         stored = buffer[guard : guard + size].reshape(self.stored_shape)
-        is_uniform = not any(self.start.strides)  # Then one element is copied, and broadcast.
-        self.within(stored)[...] = xp.asarray(self.start.flat[:1] if is_uniform else self.start)
+        if size and isinstance(self.start, np.ndarray) and not any(self.start.strides):
+            fill(self.within(stored), self.start.flat[0])  # One number need not go to a GPU whole.
+        else:
+            self.within(stored)[...] = xp.asarray(self.start)
         return stored, buffer
 
 
