@@ -56,7 +56,8 @@ def test_arguments_keep_their_names_places_and_defaults(name, then):
     positional = [each for each in then if each[1] == "POSITIONAL_OR_KEYWORD"]
     assert now[: len(positional)] == positional
     assert [each for each in then if each not in now] == []
-    assert [each for each in now if each not in then and len(each) < 3] == []  # New ones: optional.
+    new = [each for each in now if each not in then and each[1] != "VAR_KEYWORD"]
+    assert [each for each in new if len(each) < 3] == []  # They are optional.
 
 
 @pytest.mark.parametrize(("make", "names"), ATTRIBUTES)
