@@ -98,7 +98,7 @@ def test_review_adds_the_findings(run):
         (["check", RIGHT], "--block"),
         (["check", RIGHT, "--block", "sixteen", "--tile", "16"], "'sixteen'"),
         (["check", RIGHT, "--block", "0", "--tile", "16"], "'0'"),
-        (["check", RIGHT, "--block", "1,2,3", "--tile", "16"], "'1,2,3'"),
+        (["check", RIGHT, "--block", "1,2,3,4", "--tile", "16"], "'1,2,3,4'"),
         (["check", RIGHT, "--block", "64,64", "--tile", "16"], "limit is 1024"),
         (["check", RIGHT, "--block", "16,16", "--tile", "99999999"], "tile"),
         (["check", RIGHT, "--block", "16,16"], "--grid"),

@@ -7,7 +7,6 @@ import ladderkit as lk
 from ladderkit import compiler
 from ladderkit.errors import InputError, LaunchError
 from ladderkit.kernel.kernel import MAX_GRID_ROWS
-from ladderkit.problems.product import BLANK_C
 from ladderkit.sim import Simulator
 
 POINTERS = "const float* A, const float* B, float* C"
@@ -117,7 +116,7 @@ def test_numbers_are_passed_in_the_kernels_own_types():
         (5, "int64"), (3, "int64"), (2, "int32"), (1, "float32"), (0, "float64"),
         (3, "int64"), (5, "int16"),
     ]  # fmt: skip
-    assert (A[0, 0], B[0, 0], C[0, 0]) == (1, 2, BLANK_C)
+    assert (A[0, 0], B[0, 0], C[0, 0]) == (1, 2, 0)  # With beta, C starts finite.
 
 
 def test_half_inputs_are_seen_in_the_signature():

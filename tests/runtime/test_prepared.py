@@ -11,6 +11,7 @@ from products import assert_right, multiply, normal
 import ladderkit as lk
 import ptxsim
 from ladderkit.kernel import calling
+from ladderkit.kernel.planning import plan_product
 from ladderkit.plan import Buffer
 from ladderkit.runtime import prepared
 from ladderkit.sim import Simulator
@@ -23,10 +24,9 @@ class Addressed:
     def __init__(self, monkeypatch):
         self.simulator, self.memory, self.allocations = Simulator(device=lk.H100), [], 0
         self.device, self.described = self.simulator.device, []
-        stream = SimpleNamespace(ptr=0, synchronize=lambda: None)
         runtime = SimpleNamespace(memsetAsync=self.memset, getDevice=int, setDevice=int)
-        cuda = SimpleNamespace(alloc=self.alloc, get_current_stream=lambda: stream, runtime=runtime)
-        self.xp = SimpleNamespace(cuda=cuda, ndarray=self.ndarray)
+        runtime.memcpyAsync, runtime.memcpyDeviceToHost = self.to_host, None
+        self.xp = SimpleNamespace(cuda=SimpleNamespace(runtime=runtime))
         monkeypatch.setattr(prepared, "encode_map", self.describe)
 
     def place(self, array):
@@ -39,15 +39,27 @@ class Addressed:
     def memset(self, address, value, size, stream):
         self.at(address)[:size] = value
 
-    def alloc(self, size):
+    def stream(self, device):
+        return SimpleNamespace(ptr=0, synchronize=lambda: None)
+
+    def allocate(self, size, stream):
         self.allocations += 1
-        return Pointer(self.place(np.full(size, 0xFF, np.uint8)))
+        return None, self.place(np.full(size, 0xFF, np.uint8))
+
+    def prepare(self, kernel, dims, orders="CCC"):
+        slots, _ = kernel.task.matrix_slots(kernel, dims)
+        slots = [
+            x._replace(by_columns=order == "F") for x, order in zip(slots, orders, strict=True)
+        ]
+        plan = plan_product(kernel, self.device, slots)
+        ready = prepared.Prepared(self, plan, {slot.name: slot.stored for slot in slots})
+        return lambda *arrays: ready.run(self, [*map(self.place, arrays)], {})
 
     def array(self, address, shape, dtype):
         return self.at(address).view(dtype)[: np.prod(shape)].reshape(shape)
 
-    def ndarray(self, shape, dtype, address):
-        return SimpleNamespace(get=lambda: self.array(address, shape, dtype))
+    def to_host(self, target, address, size, kind, stream):
+        ctypes.memmove(target, self.at(address).ctypes.data, size)
 
     def describe(self, form, address, *shape):
         self.described.append((form, self.array(address, shape, f"f{form.item_size}")))
@@ -76,10 +88,6 @@ class Addressed:
         return start
 
 
-class Pointer(int):
-    ptr = property(int)
-
-
 @pytest.mark.parametrize("spoilt", [False, True])
 @pytest.mark.parametrize("name", ["tiled", "wmma", "hopper", "hopper_split", "tf32_split", "auto"])
 def test_it_gives_what_the_launches_themselves_give(monkeypatch, name, spoilt):
@@ -89,9 +97,9 @@ def test_it_gives_what_the_launches_themselves_give(monkeypatch, name, spoilt):
     c, expected = np.full((2, 16, 16), np.nan, np.float32)
     run = kernel.run_on(gpu.simulator, a, b, expected, dims)
 
-    launches = calling.prepare(kernel, gpu, dims, a.dtype, (True,) * 3, ())
-    launches.run(*map(gpu.place, (0 * b, 0 * b, c.copy())))  # It must not remember these.
-    again = launches.run(*map(gpu.place, (a, b, c)))
+    launches = gpu.prepare(kernel, dims)
+    launches(0 * b, 0 * b, c.copy())  # It must not remember these.
+    again = launches(a, b, c)
     assert np.array_equal(c, expected)
     assert (again.ran, again.fallback) == (run.ran, run.fallback)
     assert gpu.allocations <= 2 * 2
@@ -102,9 +110,7 @@ def test_it_takes_matrices_that_lie_by_columns(monkeypatch, orders):
     gpu, dims = Addressed(monkeypatch), (5, 70, 67)
     matrices = (*normal(dims), np.full((5, 67), np.nan, np.float32))
     a, b, c = (np.array(each, order=order) for each, order in zip(matrices, orders, strict=True))
-    by_rows = tuple(order == "C" for order in orders)
-    launches = calling.prepare(lk.rung("matvec"), gpu, dims, a.dtype, by_rows, ())
-    launches.run(*(gpu.place(each.ravel("K")) for each in (a, b, c)))
+    gpu.prepare(lk.rung("matvec"), dims, orders)(*(each.ravel("K") for each in (a, b, c)))
     assert lk.Reference(a, b).error(c).ok
 
 
@@ -120,7 +126,7 @@ def test_many_shapes_keep_a_bounded_number_of_plans_and_no_memory():
     with lk.xp.cuda.using_allocator(pool.malloc):
         for M in range(1, calling.MOST_PREPARED + 50):
             kernel(A, B, C, M, 16, 16)
-    assert calling.prepare.cache_info().currsize == calling.MOST_PREPARED
+    assert calling.prepare_product.cache_info().currsize == calling.MOST_PREPARED
     assert pool.used_bytes() == 0
 
 

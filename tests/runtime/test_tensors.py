@@ -45,10 +45,14 @@ def test_views_at_an_offset_and_transposed(torch, operands):
     assert wide[:, :24].isnan().all()
 
 
-def test_sgemm_gives_its_usual_kind_unless_it_has_an_out(operands):
+def test_sgemm_gives_a_tensor_beside_its_operands_unless_it_has_an_out(torch, operands):
     A, B, C = operands
-    assert type(lk.sgemm(A, B)) is lk.xp.ndarray
-    assert type(lk.sgemm(A.cpu(), B.cpu())) is np.ndarray
+    own, on_host = lk.xp.asarray(normal(DIMS)[1]), normal(DIMS)[1]
+    for a, b in ((A, B), (A, own), (A.cpu(), own), (A, on_host), (A.cpu(), B)):
+        c = lk.sgemm(a, b)
+        assert (type(c), c.device, c.dtype) == (torch.Tensor, A.device, torch.float32)
+        assert_right(c.cpu().numpy(), *normal(DIMS))
+    assert lk.sgemm(A.cpu(), B.cpu()).is_cpu and lk.sgemm(A.cpu(), on_host).is_cpu
     for out in (C, C.cpu(), C.double()):
         assert lk.sgemm(A, B, out=out) is out
         assert_right(out.cpu().numpy(), *normal(DIMS))
@@ -57,7 +61,7 @@ def test_sgemm_gives_its_usual_kind_unless_it_has_an_out(operands):
 @pytest.mark.parametrize("kind", ["bfloat16", "float16", "float64", "int64", "bool"])
 def test_other_types_are_converted(torch, operands, kind):
     A, B = (each.to(getattr(torch, kind)) for each in operands[:2])
-    assert_right(lk.sgemm(A, B), A.float().cpu().numpy(), B.float().cpu().numpy())
+    assert_right(lk.sgemm(A, B).cpu().numpy(), A.float().cpu().numpy(), B.float().cpu().numpy())
 
 
 @pytest.mark.parametrize("position", range(3))
@@ -65,7 +69,6 @@ def test_other_types_are_converted(torch, operands, kind):
     ("spoil", "words"),
     [
         (lambda x: x.requires_grad_(), "needs gradients"),
-        (lambda x: x[None], "batch dimension"),
         (lambda x: x.to_sparse(), "dense tensor"),
         (lambda x: x * 1j, "real numbers"),
         (lambda x: x.to("meta"), "device meta"),
@@ -76,6 +79,15 @@ def test_what_cannot_be_multiplied_is_named(operands, position, spoil, words):
     with pytest.raises(lk.LadderError, match=f"^{'ABC'[position]} .*{words}"):
         lk.rung("naive")(*operands, *DIMS)
     with pytest.raises(lk.LadderError, match=f"^{['a', 'b', 'out'][position]} .*{words}"):
+        lk.sgemm(*operands[:2], out=operands[2])
+
+
+@pytest.mark.parametrize("position", range(3))
+def test_only_the_left_operand_of_sgemm_may_have_a_batch(operands, position):
+    operands[position] = operands[position][None]
+    with pytest.raises(lk.LadderError, match=f"^{'ABC'[position]} .*batch dimension"):
+        lk.rung("naive")(*operands, *DIMS)
+    with pytest.raises(lk.LadderError, match="^b .*batch" if position == 1 else "^out .*shape"):
         lk.sgemm(*operands[:2], out=operands[2])
 
 
