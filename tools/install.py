@@ -13,13 +13,14 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from importlib import metadata
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 VENV_PYTHON = VENV / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 STAMP = VENV / "ladderkit-installed.json"
-CUDA_13_COMPILER = [f"nvidia-cuda-{part}" for part in ("nvrtc", "runtime", "crt", "cccl")]
+CUDA_13_COMPILER = [f"nvidia-cuda-{part}" for part in ("nvrtc", "runtime", "cccl")]
 
 
 def gpu_extras(cuda: "int | None", cupys: "list[str]") -> "list[str]":
@@ -51,6 +52,14 @@ def requirement(extras: "list[str]") -> str:
     return f".[{','.join(extras)}]" if extras else "."
 
 
+def books_toolkit(extras: "list[str]") -> "list[str]":
+    """The CUDA that the book was recorded with, unless something else has already chosen one."""
+    is_chosen = any(metadata.distributions(name="cuda-toolkit"))
+    if is_chosen or "cuda12" in extras or sys.platform == "darwin":
+        return []
+    return ["cuda-toolkit[cublas]==13.0.*" if "cuda13" in extras else "cuda-toolkit==13.0.*"]
+
+
 def forget_half_installed(site_packages: Path) -> None:
     """pip takes a package that it was killed in the middle of for a whole one."""
     for folder in site_packages.glob("*.dist-info"):
@@ -75,7 +84,7 @@ def fill_venv(dev: bool) -> None:
     subprocess.run([sys.executable, "-m", "ensurepip"], check=True, stdout=subprocess.DEVNULL)
     if "cuda12" in extras:  # An earlier install's CUDA 13 headers would be found first.
         pip("uninstall", "-qq", "--yes", *CUDA_13_COMPILER)
-    pip("install", "--no-compile", "--editable", requirement(extras))
+    pip("install", "--no-compile", *books_toolkit(extras), "--editable", requirement(extras))
     STAMP.write_text(json.dumps({project: sorted({*extras, *(done or [])})}))
 
 
@@ -91,7 +100,8 @@ def main() -> int:
 
     try:
         if options.no_venv:
-            pip("install", "--quiet", requirement(choose_extras(options.dev)))
+            extras = choose_extras(options.dev)
+            pip("install", "--quiet", *books_toolkit(extras), requirement(extras))
         elif Path(sys.prefix).resolve() == VENV.resolve():
             fill_venv(options.dev)
         else:

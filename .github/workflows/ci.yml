@@ -21,7 +21,7 @@ jobs:
       matrix:
         include:
           # Lint runs on one Python only: mypy's verdict follows NumPy's version, and so Python's.
-          - { python: "3.11", command: .ci/run }
+          - { python: "3.11", command: .ci/run, index: "https://download.pytorch.org/whl/cpu" }
           - { python: "3.10", command: make test }
           - { python: "3.13", command: make test }
           - { python: "3.12", command: make test-released }
@@ -36,3 +36,5 @@ jobs:
           cache: pip
           cache-dependency-path: pyproject.toml
       - run: ${{ matrix.command }}
+        env:
+          PIP_EXTRA_INDEX_URL: ${{ matrix.index }}

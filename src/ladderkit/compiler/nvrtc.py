@@ -7,6 +7,7 @@ import functools
 import os
 import re
 import sys
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -72,8 +73,16 @@ def include_folders() -> tuple[str, ...]:
     """The folders of CUDA's own headers."""
     from cuda.pathfinder import find_nvidia_header_directory
 
-    found = (find_nvidia_header_directory(part) for part in ("cudart", "nvcc", "cccl"))
-    return tuple(dict.fromkeys(folder for folder in found if folder))
+    found = (find_nvidia_header_directory(part) for part in ("cudart", "cccl", "nvcc"))
+    folders = [folder for folder in found if folder]
+    if not any(Path(folder, "crt/mma.h").is_file() for folder in folders):  # As beside CUDA 12.8
+        folders += [
+            str(Path(str(file.locate())).parents[1])
+            for package in metadata.distributions(name="nvidia-cuda-crt")
+            for file in package.files or ()
+            if file.match("crt/mma.h")
+        ]
+    return tuple(dict.fromkeys(folders))
 
 
 @functools.cache
