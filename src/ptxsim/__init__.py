@@ -9,7 +9,7 @@ from .counting.costs import phase_lanes, sectors, wavefronts
 from .counting.counters import Counters
 from .counting.counts import Counts, LaunchCounts, WarpAccess
 from .errors import ArgumentError, Error, Fault, LaunchError, NotSimulated, TooLarge
-from .execution.arguments import Argument
+from .execution.arguments import Argument, Scratch, Struct
 from .execution.launch import MAX_ARRAY_BYTES, MAX_WORK, alignment_offset
 from .instructions.tensor import fragment_layout
 from .module import Module, Result, load
@@ -30,7 +30,9 @@ __all__ = [
     "Module",
     "NotSimulated",
     "Result",
+    "Scratch",
     "Source",
+    "Struct",
     "TensorMap",
     "TooLarge",
     "WarpAccess",

@@ -22,6 +22,8 @@ def clue_to_unset(
     launch = resident.launch
     size, allocation = launch.shape.block_size, access.allocation
     block = slice(thread - thread % size, thread - thread % size + math.prod(launch.shape.block))
+    if allocation.space == "global":
+        return None
     if allocation.space == "local":
         assert allocation.poison is not None
         written = (allocation.poison[:-1] != UNSET).reshape(len(alive), -1)[block]

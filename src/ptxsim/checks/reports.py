@@ -23,6 +23,8 @@ _WHICH_STORE = "Which store should have filled this element?"
 _UNSET = {
     "local": "A local array starts as garbage. Is it cleared first?",
     "shared": "Shared memory starts as garbage. {}",
+    "global": "Scratch memory starts as garbage, unless it is named in `zeroed`. Which store "
+    "should have filled this element?",
     "returned": "Shared memory starts as garbage. {} Some threads of this block have "
     "returned, and store nothing more.",
     "mbarrier": "A barrier starts as garbage too. Is its `init` missing?",
@@ -47,6 +49,7 @@ class Detection:
     context: tuple[str, ...] = ()  # Other lines that take part
     time: int = 0
     steers: bool = False  # It has decided an address or a branch, so later faults may be its doing.
+    in_scratch: bool = False
 
     @property
     def fault(self) -> Fault:
@@ -54,8 +57,12 @@ class Detection:
         return Fault(self.kind, self.line, "\n".join(filter(None, parts)), self.code)
 
     def precedence(self) -> tuple[bool, int, bool]:
-        """A race comes first: it may be why memory was read before it had been written."""
-        return self.kind != "race", self.time, not self.steers
+        """A race comes first: it may be why memory was read before it had been written.
+
+        But a flag that was never cleared lets a block past its wait, and so causes a race.
+        """
+        leads = self.kind == "race" or (self.in_scratch and self.steers)
+        return not leads, self.time, not self.steers
 
     def may_explain(self, later: "Detection") -> bool:
         if (self.kind, later.kind) == ("race", "barrier"):
@@ -257,9 +264,10 @@ class Reporter:
         element, _ = self._element(access.allocation, offset, access.size)
         what = f"{self._shape.name(thread)} reads {element}, which nothing has written."
         cause = _UNSET.get(access.instruction.opcode) or _UNSET[clue or access.allocation.space]
-        return self.detection(
+        found = self.detection(
             "uninitialized", access.instruction, what, cause.format(self._why_unfilled)
         )
+        return replace(found, in_scratch=access.allocation.space == "global")
 
     def unset_variable(self, instruction: Instruction, thread: int) -> Detection:
         what = f"{self._shape.name(thread)} uses a variable that has not been given a value."

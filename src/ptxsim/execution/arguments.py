@@ -1,5 +1,8 @@
 """From what a launch is given to the bytes of its parameters, and of its module's variables."""
 
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
 import numpy as np
 
 from ..errors import ArgumentError
@@ -7,7 +10,36 @@ from ..ptx.operands import UNSIGNED, literal
 from ..ptx.parser import Variable
 from ..tensor_maps import TensorMap
 
-Argument = np.ndarray | np.generic | complex | TensorMap | list[TensorMap] | None
+
+class Scratch:
+    """Working memory. Using an element that no launch has written yet is a fault."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        if not isinstance(array, np.ndarray):
+            raise ArgumentError(f"Scratch takes a NumPy array, not {type(array).__name__}.")
+        self.array, self.is_written = array, np.zeros(array.nbytes, bool)
+
+
+class Struct(NamedTuple):
+    """A struct that is passed by value, whose fields may be pointers."""
+
+    size: int
+    fields: Mapping[str, tuple[int, "Argument"]]  # Each one's offset and value, by name
+
+
+Argument = np.ndarray | np.generic | complex | TensorMap | list[TensorMap] | Scratch | Struct | None
+
+
+def arrays_in(value: Argument) -> Iterator[np.ndarray]:
+    if isinstance(value, Struct):
+        for _, field in value.fields.values():
+            yield from arrays_in(field)
+    elif isinstance(value, Scratch):
+        yield value.array
+    elif isinstance(value, np.ndarray):
+        yield value
+    for tensor_map in tensor_maps_in(value):
+        yield tensor_map.matrix
 
 
 def tensor_maps_in(value: Argument) -> list[TensorMap]:

@@ -13,8 +13,18 @@ from ..ptx.addresses import argument_address
 from ..ptx.flow import BasicBlock
 from ..ptx.parser import Instruction
 from ..state.memory import Allocation
+from ..state.registers import UNSET
 from ..state.threads import Group, Shape
-from .arguments import Argument, as_bytes, initial_bytes, is_by_value, tensor_maps_in
+from .arguments import (
+    Argument,
+    Scratch,
+    Struct,
+    arrays_in,
+    as_bytes,
+    initial_bytes,
+    is_by_value,
+    tensor_maps_in,
+)
 from .code import Code
 from .resident import ResidentBlocks
 
@@ -52,6 +62,8 @@ class Launch:
         self.check, self.counters = check, counters
         self.report = Reporter(code.source, self.shape, whole_tiles)
         self.allocations: list[Allocation] = []
+        self._arrays: dict[tuple[int, int], Allocation] = {}  # By address and size on the host
+        self._scratch: dict[Scratch, Allocation] = {}
         self.array_elements = 0
         self.largest_count = self.code.largest_count  # The longest loop that anyone has asked for.
         self.events: list[tuple[Instruction, str]] = []  # The checked accesses; also the clock.
@@ -114,45 +126,24 @@ class Launch:
             raise ArgumentError(
                 f"{code.name} takes {len(code.params)} arguments, but was given {len(args)}."
             )
-        mapped = [tensor_map.matrix for value in args for tensor_map in tensor_maps_in(value)]
-        total = sum(array.nbytes for array in (*args, *mapped) if isinstance(array, np.ndarray))
+        total = sum(array.nbytes for value in args for array in arrays_in(value))
         if total > MAX_ARRAY_BYTES:
             raise TooLarge(
                 f"The arrays of {code.name} take {total / 2**20:,.0f} MiB; the simulator takes "
                 f"{MAX_ARRAY_BYTES // 2**20} MiB."
             )
-        arrays: dict[tuple[int, int], Allocation] = {}
-
-        def address(name: str, slot: int, array: Array) -> int:
-            place = (array.ctypes.data, array.nbytes)  # An array passed twice is one array.
-            arrays[place] = arrays.get(place) or self._array(name, slot, array)
-            return arrays[place].base
-
         given_names, declared_names = dict(enumerate(names)), dict(enumerate(code.parameter_names))
         for position, (base, value) in enumerate(zip(code.params, args, strict=True)):
             size = code.variables[base].size or 0
             name = given_names.get(position) or declared_names.get(position)
             name = name or f"argument {position + 1}"
-            if maps := tensor_maps_in(value):
-                encoded = b"".join(
-                    tensor_map.encode(address(name, len(args) + len(arrays), tensor_map.matrix))
-                    for tensor_map in maps
-                )
-                if len(encoded) != size:
-                    raise ArgumentError(f"{name} has {size} bytes, where a tensor map has 128.")
-                value = np.void(encoded)
-            if isinstance(value, int | np.integer):
-                self.largest_count = max(self.largest_count, int(value))
-            if isinstance(value, np.ndarray) and not is_by_value(value, size):
-                pointer = address(name, position, value)
-                value = pointer if size == 8 else value
             if code.variables[base].is_float and isinstance(value, int | np.integer):
                 raise ArgumentError(
                     f"{name} is a floating-point parameter: pass np.float{8 * size}({value})."
                 )
-            data = np.frombuffer(as_bytes(name, value, size), np.uint8)
+            data = np.frombuffer(self._encode(name, value, size), np.uint8)
             self.allocations.append(Allocation(name, "const", base, data, size, 4))
-        self.allocations += arrays.values()
+        self.allocations += self._arrays.values()
 
         for base, variable in code.variables.items():
             if variable.space in ("global", "const") and base not in code.params:
@@ -162,17 +153,61 @@ class Launch:
                     Allocation(variable.name, variable.space, base, data, len(data), cell)
                 )
 
-    def _array(self, name: str, position: int, array: Array) -> Allocation:
+    def _encode(self, name: str, value: Argument, size: int) -> bytes:
+        """The bytes of a parameter or a field. Each array in it is given an address."""
+        if isinstance(value, Struct):
+            return self._encode_struct(name, value, size)
+        if maps := tensor_maps_in(value):
+            encoded = b"".join(each.encode(self._array(name, each.matrix).base) for each in maps)
+            if len(encoded) != size:
+                raise ArgumentError(f"{name} has {size} bytes, where a tensor map has 128.")
+            return encoded
+        if isinstance(value, int | np.integer):
+            self.largest_count = max(self.largest_count, int(value))
+        if isinstance(value, Scratch):
+            value = self._watch(name, value).base if size == 8 else value.array
+        elif isinstance(value, np.ndarray) and not is_by_value(value, size):
+            pointer = self._array(name, value).base
+            value = pointer if size == 8 else value
+        return as_bytes(name, value, size)
+
+    def _encode_struct(self, name: str, struct: Struct, size: int) -> bytes:
+        if struct.size != size:
+            raise ArgumentError(f"{name} has {size} bytes, and the struct given {struct.size}.")
+        data = bytearray(size)
+        for field, (offset, value) in struct.fields.items():
+            width = value.nbytes if isinstance(value, np.generic) else 8
+            width = 128 * len(tensor_maps_in(value)) or width
+            if not 0 <= offset <= size - width:
+                raise ArgumentError(f"The field {field} does not lie within {name}.")
+            data[offset : offset + width] = self._encode(field, value, width)
+        return bytes(data)
+
+    def _array(self, name: str, array: Array) -> Allocation:
+        """An array that is passed twice is one array."""
+        place = (array.ctypes.data, array.nbytes)
+        if place in self._arrays:
+            return self._arrays[place]
         if not array.flags.forc or array.dtype.hasobject:
             raise ArgumentError(
                 f"{name} must be a contiguous array of numbers, since a kernel gets only its "
                 "pointer. Pass np.ascontiguousarray of it."
             )
-        base = argument_address(position) + alignment_offset(array) % 256
+        base = argument_address(len(self._arrays)) + alignment_offset(array) % 256
         data = np.asarray(array).ravel("K").view(np.uint8)
         allocation = Allocation(name, "global", base, data, array.nbytes, self.code.cell["global"])
         allocation.item_size = array.itemsize
         self.array_elements += array.size
+        self._arrays[place] = allocation
+        return allocation
+
+    def _watch(self, name: str, scratch: Scratch) -> Allocation:
+        """Mark the cells of which no byte has been written."""
+        allocation = self._array(name, scratch.array)
+        if self.check and scratch not in self._scratch:
+            allocation.poison = np.full(allocation.cells, UNSET)
+            allocation.poison[allocation.cell_of_each_byte()[scratch.is_written]] = 0
+            self._scratch[scratch] = allocation
         return allocation
 
     def run(self, max_work: int) -> None:
@@ -197,6 +232,9 @@ class Launch:
                 resident = ResidentBlocks(self, first, min(step, shape.blocks - first))
                 resident.run()
                 vars(resident).clear()  # Its parts point back at it, and would linger.
+        for scratch, allocation in self._scratch.items():
+            assert allocation.poison is not None
+            scratch.is_written = allocation.poison[allocation.cell_of_each_byte()] == 0
 
     def spend(self, basic_block: BasicBlock, group: Group) -> None:
         self.work += basic_block.effort * (1 + len(group.mask) // 1024)

@@ -187,10 +187,10 @@ def _check_atomic(
     if allocation.poison is not None:
         allocation.poison[cells] = 0
     for poison in (held, incoming):
-        if poison is not None and allocation.poison is not None:
-            np.maximum.at(allocation.poison, cells, np.broadcast_to(poison, cells.shape))
-        elif poison is not None:
+        if poison is not None and allocation.space == "global":
             resident.matters(poison, access.instruction, "output")
+        elif poison is not None and allocation.poison is not None:
+            np.maximum.at(allocation.poison, cells, np.broadcast_to(poison, cells.shape))
     resident.races.write(access, np.ones(cells.shape, bool), np.zeros(cells.shape, bool))
 
 

@@ -50,6 +50,9 @@ class Allocation:
         blank.pitch, blank.threads_per_copy = pitch, sharing
         return blank
 
+    def cell_of_each_byte(self) -> Array:
+        return (np.arange(self.size, dtype=np.int32) + self.base % 16) // self.cell
+
     def view(self, size: int) -> Array:
         """The aligned elements of `size` bytes, such that byte offset // size is the index."""
         if size not in self._views:
@@ -255,11 +258,12 @@ class Memory:
         changed = regroup(memory.take(access.elements) != values, rows)
         memory[access.elements] = values
         overwritten = regroup(memory.take(access.elements) != values, rows)
+        if poison is not None and allocation.space == "global":
+            resident.matters(poison, access.instruction, "output")
+            poison = None
         if allocation.poison is not None:
             changed = changed | (allocation.poison.take(access.cells) == UNSET)
             allocation.poison[access.cells] = 0 if poison is None else regroup(poison, rows)
-        elif poison is not None:
-            resident.matters(poison, access.instruction, "output")
         resident.races.write(access, changed, overwritten)
         return changed
 
