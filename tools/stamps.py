@@ -104,6 +104,7 @@ def _replayed(notebook: NotebookNode, path: Path, root: Path) -> list[str]:
         env = {name: value for name, value in os.environ.items() if name not in unset}
         env |= {"LADDERKIT_BACKEND": "sim", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         setup = (
+            "import sys; sys.modules['torch'] = None\n"  # Not every machine has it.
             "import pathlib, ladderkit.benchmarking.recording as _recording\n"
             f"_recording.RECORDINGS = pathlib.Path({str(folder)!r})"
         )

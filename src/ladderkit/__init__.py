@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from . import sim
-from .api import benchmark, diff, measure, occupancy, profile, ptx, sass, show, trace, verify
+from .api import benchmark, diff, measure, occupancy, profile, ptx, sass, sgemm, show, trace, verify
 from .benchmarking import ALL_SHAPES, SUITE, Benchmark, random_operands
 from .benchmarking.timing import time_call, time_loop
 from .cli import magic as _magic
@@ -17,7 +17,6 @@ from .exercises.mysteries import mystery
 from .exercises.progress import progress
 from .kernel import Kernel
 from .ladder.names import rung
-from .ladder.sgemm import sgemm
 from .ladder.table import LADDER
 from .paths import KERNELS
 from .problems import Task

@@ -8,12 +8,40 @@ from .benchmarking import Benchmark, profiling, recording
 from .benchmarking.benchmark import DEFAULT_DIMS, timed_device
 from .device import Device
 from .dims import Dims
-from .elements import HALF
+from .elements import HALF, Array
 from .inspection import disassembly, listing
 from .inspection import occupancy as fitting
 from .kernel import Kernel
 from .ladder.names import as_kernel, rung
+from .ladder.sgemm import directly, product
 from .ladder.table import LADDER, RUNGS
+from .runtime import backend as backends
+from .runtime.owners import owner_for
+from .runtime.tensors import is_tensor
+
+
+def sgemm(
+    a: Array, b: Array, rung: str | Kernel = "auto", stream: object = None, *, out: Array = None
+) -> Array:
+    """`a · b` in float32: a tensor if either is one, else a CuPy array if either is, else NumPy's.
+
+    Any strides and any real type will do. Given `out`, an array or tensor, it writes that and
+    returns it. To learn what ran, call a `Kernel` and read its `Run`.
+
+    On tensors it has gradients, takes an `a` of shape (..., K), and works under autocast,
+    `torch.compile` and `torch.cuda.graph`.
+    """
+    if is_tensor(a) or is_tensor(b) or is_tensor(out):
+        from .ladder.torch_op import sgemm as on_tensors  # It imports PyTorch.
+
+        return on_tensors(a, b, rung, stream, out)
+    backend = backends.current()
+    is_usual = type(a) is type(b) is backend.xp.ndarray and backend.name == "gpu"
+    if is_usual and stream is out is None and type(rung) is str:
+        c = directly(owner_for(backend), a, b, rung)
+        if c is not None:
+            return c
+    return product(a, b, rung, stream, out)
 
 
 def verify(k: Kernel | str, dims: object = None, *, live: bool = True) -> verification.Verdict:
@@ -93,8 +121,9 @@ def benchmark(
 ) -> Benchmark:
     """Check each kernel's result, then time it beside cuBLAS, on N(0,1) data.
 
-    For kernels with a task, `dims` is a dict of its sizes, and the data is the task's. Unless it
-    multiplies an M × K by a K × N, speeds are in GB/s, beside a copy that moves as many bytes.
+    For kernels with a task, `dims` is a dict of its sizes, and the data is the task's. Its
+    `flops` and `baseline` give TFLOP/s beside a peer. Without those, unless it multiplies an M × K
+    by a K × N, speeds are in GB/s, beside a copy that moves as many bytes.
     The names `wmma`, `mma` and `hopper` give two rows, compute-only and end-to-end. Without a GPU,
     or with `live=False`, the result is a recording and says so.
     """

@@ -35,6 +35,15 @@ def precision_of(dtype: np.dtype) -> str:
     return next((name for name, form in FORMATS.items() if form.dtype == dtype), "integer")
 
 
+def is_float(dtype: np.dtype) -> bool:
+    """NumPy does not count ml_dtypes' types among its floats."""
+    return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
+
+
+def is_real(dtype: np.dtype) -> bool:
+    return dtype.kind in "fbiu" or is_float(dtype)
+
+
 def encode(values: Array, dtype: np.dtype) -> Array:
     """Real numbers, rounded to the type."""
     with np.errstate(over="ignore"):

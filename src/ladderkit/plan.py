@@ -4,6 +4,8 @@ The simulator, a GPU, `trace` and `profile` all take a plan, and nothing else la
 """
 
 import math
+import numbers
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -69,15 +71,34 @@ class Number(NamedTuple):
     name: str
     dtype: np.dtype
     parameter: str
+    is_unsigned: bool = False  # Its `dtype` is signed even so, and -1 is all ones as it is in C.
+
+    def checked(self, value: object) -> float:
+        """A caller's value, if it is of the parameter's kind."""
+        is_whole = self.dtype.kind == "i"
+        if not isinstance(value, (numbers.Integral if is_whole else numbers.Real) | np.bool_):
+            kind = "a whole number" if is_whole else "a number"
+            raise InputError(f"{self.name} must be {kind}, not {reprlib.repr(value)}.")
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
 
     def converted(self, value: float) -> np.generic:
+        span = 256**self.dtype.itemsize
+        if self.is_unsigned and span // 2 <= value < span:
+            value -= span
         try:
             return self.dtype.type(value)
         except (OverflowError, ValueError):
             raise InputError(f"{value} does not fit in the kernel's `{self.parameter}`.") from None
 
 
-Argument = Buffer | Maps | Number | np.generic
+class Struct(NamedTuple):
+    """One argument that is a struct: each field's name, offset and value."""
+
+    size: int
+    fields: tuple[tuple[str, int, "Argument"], ...]
+
+
+Argument = Buffer | Maps | Number | Struct | np.generic
 
 
 class Launch(NamedTuple):
@@ -105,6 +126,7 @@ class Plan:
     launches: list[Launch] = field(default_factory=list)  #: In order.
     main: int = 0  #: Which of them does the work. The others convert, check and add up.
     scratch: dict[str, Buffer] = field(default_factory=dict)  #: Working memory.
+    watched: set[str] = field(default_factory=set)  # Scratch whose unwritten parts may not be used
     cleared: list[Buffer] = field(default_factory=list)  #: Set to zero before the first launch.
     flags: Buffer | None = None
     guard: Guard | None = None

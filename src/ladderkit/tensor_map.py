@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .elements import FORMATS, Array
+from .elements import FORMATS
 from .errors import InputError
 
 SWIZZLES = (0, 32, 64, 128)
@@ -43,10 +43,10 @@ class TensorMap:
     def item_size(self) -> int:
         return FORMATS[self.dtype].dtype.itemsize
 
-    def check(self, matrix: Array) -> None:
+    def check(self, shape: tuple[int, ...]) -> None:
         """Refuse an array that TMA cannot describe."""
-        if matrix.ndim != 2 or matrix.shape[1] * self.item_size % PIECE:
+        if len(shape) != 2 or shape[1] * self.item_size % PIECE:
             raise InputError(
                 f"A tensor map needs a matrix whose rows are a multiple of "
-                f"{PIECE // self.item_size} elements long, not an array of shape {matrix.shape}."
+                f"{PIECE // self.item_size} elements long, not an array of shape {shape}."
             )

@@ -50,6 +50,7 @@ class Trace(Tabular, LaunchCounts):
     dims: Shape
     source: str
     _program: Program = field(compare=False)
+    _later: tuple[str, ...] = ()  # The launches that `then` added
 
     @property
     def spill_bytes(self) -> int:
@@ -124,6 +125,8 @@ class Trace(Tabular, LaunchCounts):
             if any(getattr(counts, name) for name in columns.values())
         ]
         caveats = [_CAVEAT, _COPY_CAVEAT] if self.async_copy_wavefronts else [_CAVEAT]
+        if self._later:
+            caveats.append(f"Only the first launch is counted, and not {', '.join(self._later)}.")
         return Table(
             ["line", "code", *columns, "instructions"],
             [*rows, row("", "whole kernel", self)],
@@ -149,7 +152,12 @@ def trace(kernel: Kernel, dims: object = DEFAULT_DIMS) -> Trace:
         raise InputError(f"With {spell_sizes(sizes)}, {kernel.label} launches no block.")
     label, program = plan.kernel.label, plan.program
     return Trace(
-        **vars(result.counts), label=label, dims=sizes, source=program.text, _program=program
+        **vars(result.counts),
+        label=label,
+        dims=sizes,
+        source=program.text,
+        _program=program,
+        _later=tuple(stage.name for stage in kernel.later if stage.program != program),
     )
 
 

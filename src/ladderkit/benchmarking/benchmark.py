@@ -35,7 +35,7 @@ def benchmark(
         raise InputError("These kernels' tasks have different sizes. Time them one task at a time.")
     dims = tasks[0].sizes(sizes, DEFAULT_DIMS)
     check_counts(warmup, repeats)
-    precisions = _baselines(kernels, dims, timed_device(live))
+    precisions = _baselines(kernels, timed_device(live))
     if not (live and backends.has_gpu()):
         return _replay(kernels, precisions, dims)
 
@@ -47,10 +47,10 @@ def benchmark(
     return Benchmark(dims, tuple(rows), origin)
 
 
-def _baselines(kernels: list[Kernel], dims: Shape, device: Device) -> list[str]:
+def _baselines(kernels: list[Kernel], device: Device) -> list[str]:
     """SGEMM beside any product; TF32 beside an emulation of FP32; and each kernel's own like."""
     wanted = {
-        cublas.like(kernel.precision, device) for kernel in kernels if has_cublas_like(kernel, dims)
+        cublas.like(kernel.precision, device) for kernel in kernels if has_cublas_like(kernel)
     }
     emulates = any(kernel.emulates_fp32 for kernel in kernels)
     wanted |= {"fp32"} if wanted or not kernels else set()

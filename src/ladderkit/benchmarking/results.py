@@ -36,11 +36,11 @@ class Row:
     ms: float
     spread: float  # The interquartile range over the median.
     tflops: float
-    baseline: str  # The cuBLAS row of the same precision, or a copy's.
+    baseline: str  # The cuBLAS row of the same precision, a copy's, or the task's own.
     ratio: float
     error: float  # Relative Frobenius error against the float64 product.
     key: str = ""
-    gbps: float = 0  # In place of `tflops`, where the baseline is a copy
+    gbps: float = 0  # In place of `tflops`, for a task whose FLOPs are not known
 
     @property
     def speed(self) -> float:
@@ -55,6 +55,8 @@ class Row:
 
     @property
     def arithmetic(self) -> str:
+        if not self.precision:
+            return "the task's own baseline"
         if self.precision == "fp32":
             return "FP32 emulated on Tensor Cores" if self.tensor_cores else "FP32"
         return self.precision.upper() + (" on Tensor Cores" if self.tensor_cores else "")
@@ -95,6 +97,12 @@ class Benchmark(Tabular):
         """The GPU whose speeds these are. For a recording, that may not be yours."""
         return self.origin.device if self.origin else H100
 
+    @property
+    def _has_other_peers(self) -> bool:
+        """Whether a task has its own baseline, or counts FLOPs beside a copy."""
+        copies = {row.key for row in self.rows if row.precision == "bytes"}
+        return any(not row.precision or (row.tflops and row.baseline in copies) for row in self)
+
     def table(self) -> Table:
         notes = [f"{spell_sizes(self.dims)}. {self.origin or NO_RECORDING}"]
         units = list(dict.fromkeys(row.unit for row in self.rows))
@@ -116,17 +124,21 @@ class Benchmark(Tabular):
         if self.missing:
             notes.append("lk.review(kernel) needs no GPU, and says what a kernel wastes.")
         beside = "of a copy" if units == ["GB/s"] else "of cuBLAS"
+        if self._has_other_peers:
+            beside = "of its baseline"
         headers = ["kernel", " or ".join(units), beside, "ms", "error", "what ran"]
         return Table(headers, cells, "\n".join(notes))
 
     def plot(self) -> "Picture":
         from ..drawing import speeds as drawn  # Matplotlib is slow to load.
 
-        if any(row.gbps for row in self.rows) or isinstance(self.dims, Sizes):
-            speeds = {row.label: row.gbps for row in self.rows if row.gbps}
-            if not speeds:
+        in_bytes = any(row.gbps for row in self.rows)
+        if in_bytes or self._has_other_peers or isinstance(self.dims, Sizes):
+            if not self.rows:
                 raise InputError(f"There is nothing to plot. {NO_RECORDING}")
-            return drawn.bars(speeds, f"GB/s with {spell_sizes(self.dims)}", (), str(self.origin))
+            unit = self.rows[-1].unit if self._has_other_peers or not in_bytes else "GB/s"
+            speeds = {row.label: row.speed for row in self.rows if row.unit == unit}
+            return drawn.bars(speeds, f"{unit} with {spell_sizes(self.dims)}", (), str(self.origin))
         return drawn.ladder(self)
 
     def to_json(self) -> str:

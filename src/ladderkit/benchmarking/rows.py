@@ -1,7 +1,7 @@
 """A benchmark's rows, on a GPU: each result is checked, then timed beside its baseline."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -10,18 +10,22 @@ from tqdm import tqdm
 
 from ..dims import Dims, Shape, check_dims
 from ..elements import FLOAT, Array, encode
-from ..errors import Fault, KernelFault
+from ..errors import Fault, InputError, KernelFault
 from ..kernel import Kernel, Run
 from ..problems.accuracy import Error, Reference
+from ..problems.functions import call_by_name
+from ..problems.problem import Problem
 from ..problems.product import normal_matrices
 from ..runtime import backend as backends
 from ..runtime import cublas
+from ..runtime.arrays import real_array
 from ..verification import require_sound
 from .results import Row
 from .timing import time_call
 
 Item = TypeVar("Item")
 Check = Callable[[str], Error]  # Given the precision of what ran
+_WRONG_PEER = 0.05  # A library may round as it likes. Past this, it computes something else.
 
 
 def random_operands(dims: Dims) -> tuple[Array, Array, Array]:
@@ -35,9 +39,10 @@ def random_operands(dims: Dims) -> tuple[Array, Array, Array]:
     return A, B, C
 
 
-def has_cublas_like(kernel: Kernel, sizes: Shape) -> bool:
-    """Whether cuBLAS is its baseline. Otherwise a copy is."""
-    return bool(kernel.task.flops(sizes)) and kernel.precision in cublas.LABELS
+def has_cublas_like(kernel: Kernel) -> bool:
+    """Whether cuBLAS is its baseline. Otherwise its task's own is, or else a copy."""
+    task = kernel.task
+    return task.has_mainloop and not task.peer and kernel.precision in cublas.LABELS
 
 
 def measure_rows(
@@ -60,6 +65,7 @@ class _Bench:
     def __init__(self, dims: Shape, warmup: int, repeats: int) -> None:
         self._dims, self._counts, self._gpu = dims, (warmup, repeats), backends.current()
         self._converted: dict[np.dtype, list[Array]] = {}
+        self._peers: dict[object, str] = {}  # Each one's label
         self.rows: list[Row] = []
 
     @functools.cached_property
@@ -107,15 +113,42 @@ class _Bench:
 
         row = self._what_ran(kernel, call())
         row = replace(row, error=self._error(row, check))
-        if has_cublas_like(kernel, dims):
+        flops = kernel.task.flops(dims)
+        if has_cublas_like(kernel):
             baseline = cublas.LABELS[cublas.like(row.precision, gpu.device)]
-            self._time(replace(row, baseline=baseline), call, kernel.task.flops(dims))
-        else:
-            self._time(replace(row, baseline=self._add_copy(moved)), call, moved=moved)
+        elif kernel.task.peer:
+            baseline = self._add_peer(kernel, problem, kernel.task.peer)
+        else:  # cuBLAS has no row for integers, and those are no FLOPs.
+            baseline, flops = self._add_copy(moved), 0 if row.precision == "integer" else flops
+        self._time(replace(row, baseline=baseline), call, flops, moved)
+
+    def _add_peer(self, kernel: Kernel, problem: Problem, peer: Callable[..., object]) -> str:
+        """The task's own baseline, on the kernel's inputs. Gives its label."""
+        which = (kernel.task, *(operand.dtype for operand in problem.operands.values()))
+        if which in self._peers:
+            return self._peers[which]
+        name = getattr(peer, "__name__", "")
+        label = name if name.isidentifier() else "baseline"
+        if label in self._peers.values():
+            label += f" {len(self._peers) + 1}"
+        self._peers[which], xp = label, self._gpu.xp
+        arrays = problem.arrays(xp)
+        known = problem.numbers | {name: arrays[name] for name in problem.inputs}
+        call = functools.partial(call_by_name, "The task's baseline", peer, known)
+        results = _peers_results(call(), list(problem.outputs))
+        expected = kernel.task.expected(kernel, problem, kernel.precision, xp)
+        error = max(expected[name].error(x).frobenius for name, x in results.items())
+        if not error < _WRONG_PEER:
+            raise InputError(
+                f"The task's baseline is not timed: its relative error is {error:.2g}."
+            )
+        row = replace(_baseline_row(label, "", False, is_cublas=False), error=error)
+        self._time(row, call, kernel.task.flops(self._dims), problem.bytes_moved)
+        return label
 
     def _what_ran(self, kernel: Kernel, run: Run) -> Row:
         planned = kernel.resolve(self._dims).kernel
-        is_whole = kernel.converts or planned.converts or kernel.zeroed
+        is_whole = kernel.converts or planned.converts or kernel.zeroed or kernel.later
         return Row(
             label=kernel.label,
             key=kernel.key,
@@ -150,7 +183,16 @@ class _Bench:
         ms = timing.ms
         baseline_ms = next((other.ms for other in self.rows if other.key == row.baseline), ms)
         row = replace(row, ms=ms, spread=timing.spread, ratio=baseline_ms / ms)
-        self.rows.append(replace(row, tflops=flops / ms / 1e9, gbps=moved / ms / 1e6))
+        self.rows.append(
+            replace(row, tflops=flops / ms / 1e9, gbps=0 if flops else moved / ms / 1e6)
+        )
+
+
+def _peers_results(given: object, names: list[str]) -> dict[str, Array]:
+    results = {names[0]: given} if len(names) == 1 and hasattr(given, "shape") else given
+    if not isinstance(results, Mapping) or results.keys() != set(names):
+        raise InputError(f"The task's baseline must give dict({'=…, '.join(names)}=…).")
+    return {name: np.atleast_1d(real_array(name, array)) for name, array in results.items()}
 
 
 _UNTIMED: dict[str, Any] = dict.fromkeys(("ms", "spread", "tflops", "ratio", "error"), 0.0)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from ..compiler.source import support
 from ..errors import InputError, SetupError
 from ..plan import Plan
 from ..runtime import backend as backends
+from ..runtime import tensors
+from ..runtime.gpu import Gpu
+from ..runtime.streams import Stream, as_cupy_stream
 
 SAMPLE_MS = 0.2  # Shorter calls are timed several at once, so that the events' own cost is small.
 MAX_CALLS = 20
@@ -55,24 +59,39 @@ def time_loop(call: Callable[[], object], seconds: float = 0.01) -> float:
     return 1000 * loop(1 + int(seconds / loop(5)))
 
 
-def time_call(call: Callable[[], object], warmup: int = 5, repeats: int = 20) -> Timing:
-    """Time `call` with CUDA events. Each sample is queued ahead, so Python's cost is left out."""
+def time_call(
+    call: Callable[[], object], warmup: int = 5, repeats: int = 20, *, stream: object = None
+) -> Timing:
+    """Time `call` with CUDA events. Each sample is queued ahead, so Python's cost is left out.
+
+    It times CuPy's and PyTorch's current streams, and the one that `call` gives a `Kernel` or
+    `lk.sgemm`. If it sends other work to a stream of its own, pass that as `stream`.
+    """
     if not backends.has_gpu():
         raise SetupError(_NO_CLOCK)
     if not callable(call):
         raise InputError(f"time_call takes a function, such as `lambda: f(x)`, not {call!r}.")
     check_counts(warmup, repeats)
-    cuda = backends.current().xp.cuda
+    gpu = cast(Gpu, backends.current())
+    cuda = gpu.xp.cuda
     start, end = cuda.Event(), cuda.Event()
+    known = [stream, tensors.current_stream(), cuda.get_current_stream()]
+    streams = [as_cupy_stream(each) for each in known if each is not None]
 
     def sample(calls: int, head_start: float) -> tuple[float, float]:
         """The GPU's milliseconds and the host's seconds, for each of `calls` calls."""
-        hold_gpu(head_start)
+        main, *others = _in_use([gpu.last_stream, *streams])
+        with gpu.on(main):
+            hold_gpu(head_start)
         began = time.perf_counter()
-        start.record()
+        start.record(main)
+        for other in others:
+            other.wait_event(start)
         for _ in range(calls):
             call()
-        end.record()
+        for other in others:
+            main.wait_event(other.record())
+        end.record(main)
         host = time.perf_counter() - began
         end.synchronize()
         return cuda.get_elapsed_time(start, end) / calls, host / calls
@@ -83,6 +102,15 @@ def time_call(call: Callable[[], object], warmup: int = 5, repeats: int = 20) ->
     estimate, host = sample(1, 1e-3)
     calls = int(np.clip(SAMPLE_MS / max(estimate, 1e-3), 1, MAX_CALLS))
     head_start = min(2 * calls * host + 1e-4, 0.05)
+    timed = _in_use([gpu.last_stream, *streams])
     samples = [sample(calls, head_start)[0] for _ in range(repeats)]
+    if len(_in_use([gpu.last_stream, *timed])) > len(timed):
+        raise InputError("Each call goes to another stream. Make one stream, outside the function.")
     low, median, high = np.percentile(samples, [25, 50, 75])
     return Timing(float(median), float((high - low) / median))
+
+
+def _in_use(streams: list[Stream]) -> list[Stream]:
+    """Each once, and the default stream last."""
+    distinct = {stream.ptr: stream for stream in streams}
+    return sorted(distinct.values(), key=lambda stream: not stream.ptr)

@@ -27,8 +27,8 @@ from ..ladder.table import LADDER
 from ..paths import COPIED, COURSE, readers_folder
 from ..problems.shapes import rounded_up
 from ..reviewing import review
-from ..tracing import DEFAULT_DIMS, trace
-from .options import Parser, add_kernel_options, check_launch, load_kernel, whole
+from ..tracing import DEFAULT_DIMS, largest_trace, trace
+from .options import Parser, add_kernel_options, check_launch, load_kernel, load_task, whole
 
 FINE, WRONG, UNUSABLE, INTERRUPTED = 0, 1, 2, 130
 
@@ -58,6 +58,8 @@ def _check(options: argparse.Namespace) -> int:
     check_launch(options)
     if options.dims:
         check_dims(options.dims, smallest=1)
+    with _stdout_kept_clean(options.json):
+        options.task = options.task and load_task(options.task)
     statuses: list[int] = []
     for file in options.files:
         record: dict[str, object] = {"file": file, "ok": False, "faults": []}
@@ -87,7 +89,7 @@ def _check_file(
     file: str, options: argparse.Namespace, record: dict[str, object]
 ) -> tuple[int, str]:
     """Judge one file: fill in its JSON record, and give its status and its report."""
-    kernel = load_kernel(Path(file), options, label=file)
+    kernel = load_kernel(Path(file), options, file, options.task)
     verdict = verification.verify(kernel, options.dims)
     record["ok"] = verdict.ok
     record["faults"] = [
@@ -109,9 +111,11 @@ def _check_file(
 
 
 def _trace(kernel: Kernel, dims: Any, record: dict[str, object]) -> str:
-    dims = tuple(dims or rounded_up([DEFAULT_DIMS], kernel.multiples)[0])
     try:
-        counts = trace(kernel, dims)
+        if dims or kernel.task.has_mainloop:
+            counts = trace(kernel, dims or rounded_up([DEFAULT_DIMS], kernel.multiples)[0])
+        else:
+            counts = largest_trace(kernel)
     except LadderError as error:  # The verdict stands without the counts.
         record["trace"] = None
         return f"No counts: {str(error).splitlines()[0]}"
@@ -119,7 +123,9 @@ def _trace(kernel: Kernel, dims: Any, record: dict[str, object]) -> str:
         "global_load_requests global_load_sectors shared_load_wavefronts shared_store_wavefronts "
         "shared_minimum_wavefronts barriers fmas instructions"
     )
-    record["trace"] = {"dims": dims} | {name: int(getattr(counts, name)) for name in names.split()}
+    record["trace"] = {"dims": counts.dims} | {
+        name: int(getattr(counts, name)) for name in names.split()
+    }
     return str(counts)
 
 
@@ -257,6 +263,7 @@ def _parser() -> argparse.ArgumentParser:
     check = command("check", _check, "find the faults of kernels in .cu files")
     check.add_argument("files", nargs="+", metavar="FILE.cu")
     check.add_argument("--dims", help="this shape, in place of the default ones", **dims)
+    check.add_argument("--task", metavar="FILE.py:NAME", help="an lk.Task, in place of the product")
     check.add_argument("--trace", action="store_true", help="add the simulator's counts")
     check.add_argument("--review", action="store_true", help="add its largest wastes")
     check.add_argument("--json", action="store_true", help="print one JSON object a file")

@@ -2,6 +2,8 @@
 
 import argparse
 import re
+import runpy
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -9,6 +11,7 @@ from typing import Any, NoReturn
 from ..elements import UNITS
 from ..errors import InputError
 from ..kernel import Kernel
+from ..kernel.grids import Formula, parse_formula
 from ..problems import Task
 from ..tensor_map import TensorMap
 
@@ -30,22 +33,44 @@ def whole(smallest: int) -> Callable[[str], int]:
     return parse
 
 
-def _sizes(count: int) -> Callable[[str], object]:
-    """Parse one size, or `count` of them such as `16,16`."""
+def _sizes(*counts: int) -> Callable[[str], object]:
+    """Parse one size, or several such as `16,16`."""
 
     def parse(text: str) -> object:
         sizes = tuple(map(whole(1), re.split(r",|(?<=\d)[x×]", text.strip("()"))))
-        if len(sizes) not in (1, count):
-            raise argparse.ArgumentTypeError(f"{text!r} must be 1 or {count} numbers")
+        if len(sizes) not in (1, *counts):
+            raise argparse.ArgumentTypeError(
+                f"{text!r} must be 1 or {' or '.join(map(str, counts))} numbers"
+            )
         return sizes if len(sizes) > 1 else sizes[0]
 
     return parse
 
 
+def _bytes(text: str) -> int | Formula:
+    return _formula(text) if re.search("[A-Za-z_*]", text) else whole(0)(text)
+
+
+def _formula(text: str) -> Formula:
+    try:
+        if len(parse_formula(text)) == 1:
+            return Formula(text)
+    except InputError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is no whole number, nor a formula such as 4*K")
+
+
+def _scratch(text: str) -> tuple[str, Formula, str, bool]:
+    found = re.fullmatch(r"(\w+)=(.+),([a-z]\w*)(?<!zeroed)(,zeroed)?", text)
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=COUNT,TYPE[,zeroed]")
+    return found[1], _formula(found[2]), found[3], bool(found[4])
+
+
 def _assignment(text: str) -> tuple[str, Any]:
     """Parse `NAME=VALUE`. A bare `NAME` is 1, as it is for a compiler."""
     name, equals, value = text.partition("=")
-    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+    if not re.fullmatch(r"[A-Za-z_][\w.]*", name, re.ASCII):
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
     is_number = re.fullmatch(r"0|-?[1-9][0-9]{0,18}", value)
     return name, int(value) if is_number else value if equals else 1
@@ -64,10 +89,22 @@ def _tensor_map(text: str) -> tuple[str, TensorMap]:
 
 def add_kernel_options(parser: argparse.ArgumentParser, required: bool) -> None:
     add = parser.add_argument_group("how to compile and launch FILE.cu").add_argument
-    add("--block", type=_sizes(2), required=required, metavar="X[,Y]", help="threads in a block")
+    add(
+        "--block",
+        type=_sizes(2, 3),
+        required=required,
+        metavar="X[,Y,Z]",
+        help="threads in a block",
+    )
     add("--tile", type=_sizes(2), metavar="ROWS[,COLS]", help="the part of C for one block")
     add("--grid", metavar="X[,Y,Z]", help="in place of a grid of tiles: 'cdiv(M,64)*cdiv(N,64)'")
-    add("--shared", type=whole(0), default=0, metavar="BYTES", help="dynamic shared memory")
+    add(
+        "--shared",
+        type=_bytes,
+        default=0,
+        metavar="BYTES",
+        help="dynamic shared memory: 4096, '4*K'",
+    )
     add(
         "--kernel",
         "--name",
@@ -82,6 +119,14 @@ def add_kernel_options(parser: argparse.ArgumentParser, required: bool) -> None:
     add("--layout", default="rrr", metavar="rcr", help="A, B and C by rows or by columns (rrr)")
     add("--precision", choices=list(UNITS), help="what it rounds to on purpose")
     add("--zeroed", action="store_true", help="its launcher clears C")
+    add(
+        "--scratch",
+        metavar="NAME=COUNT,TYPE[,zeroed]",
+        help="working memory: 'parts=4*M*N,f4'",
+        type=_scratch,
+        action="append",
+        default=[],
+    )
     add("-I", dest="include", action="append", default=[], metavar="DIR", help="where headers are")
     add("--card", metavar="NAME", help="the card whose limits it must fit, such as T4")
     add(
@@ -102,6 +147,12 @@ def check_launch(options: argparse.Namespace) -> None:
 def load_kernel(
     source: str | Path, options: argparse.Namespace, label: str, task: Task | None = None
 ) -> Kernel:
+    def scratch(**known: object) -> dict[str, tuple[int, str]]:
+        return {name: (count(**known), kind) for name, count, kind, _ in options.scratch}
+
+    zeroed = [name for name, *_, is_zeroed in options.scratch if is_zeroed]
+    if zeroed and options.zeroed:
+        zeroed += task.output_names({}) if task else ["C"]
     return Kernel(
         source,
         options.block,
@@ -117,8 +168,27 @@ def load_kernel(
         layout=options.layout,
         grid=options.grid,
         precision=options.precision,
-        zeroed=options.zeroed,
+        zeroed=zeroed or options.zeroed,
         include=options.include,
         card=options.card,
         tensor_maps=dict(options.tensor_map),
+        scratch=scratch if options.scratch else None,
     )
+
+
+def load_task(text: str) -> Task:
+    """From `FILE.py:NAME`. The file is run as a script is, but not as `__main__`."""
+    file, _, name = text.rpartition(":")
+    if not file or not name.isidentifier():
+        raise InputError(f"--task takes FILE.py:NAME, such as tasks.py:softmax, not {text!r}.")
+    if not Path(file).is_file():
+        raise InputError(f"There is no file {file}.")
+    sys.path.insert(0, str(Path(file).resolve().parent))
+    try:
+        variables = runpy.run_path(file)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"Running {file} raised {type(error).__name__}: {error}") from error
+    if not isinstance(task := variables.get(name), Task):
+        tasks = ", ".join(key for key, value in variables.items() if isinstance(value, Task))
+        raise InputError(f"{file} has no lk.Task called {name}. It has: {tasks or 'none'}.")
+    return task

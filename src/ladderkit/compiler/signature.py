@@ -37,6 +37,7 @@ template <class T> struct __lk_number { enum { code = 0 }; };
 {numbers}
 template <class T, size_t N> struct __lk_number<T[N]> : __lk_number<T> {};
 template <class T> struct __lk_type : __lk_number<T> {};
+template <class T> struct __lk_type<const T> : __lk_type<T> {};
 template <class T> struct __lk_type<T*> { enum { code = __lk_number<T>::code + 100 }; };
 template <class T> struct __lk_type<const T*> { enum { code = __lk_number<T>::code + 300 }; };
 template <class T> struct __lk_type<volatile T*> : __lk_type<T*> {};
@@ -66,8 +67,13 @@ def probe(entry: str) -> str:
     return f"__lk_probe<decltype(__lk_codes({entry}))>"
 
 
+def read_numbers(mangled: str) -> list[int]:
+    return [int(number) for number in re.findall(r"Li(\d+)E", mangled)]
+
+
+def type_of(code: int) -> ParameterType:
+    return ParameterType(_DTYPES[code % _POINTER], code >= _POINTER, code >= _CONST)
+
+
 def read_types(mangled: str) -> tuple[ParameterType, ...]:
-    codes = map(int, re.findall(r"Li(\d+)E", mangled))
-    return tuple(
-        ParameterType(_DTYPES[code % _POINTER], code >= _POINTER, code >= _CONST) for code in codes
-    )
+    return tuple(map(type_of, read_numbers(mangled)))

@@ -10,8 +10,6 @@ from ..display import running_shell
 from ..errors import InputError
 from ..kernel import Kernel
 from ..paths import KERNELS
-from ..plan import Arrays, Run
-from ..problems.problem import Problem
 from ..runtime.backend import Backend
 from .terms import launch_options, spell_launch
 
@@ -45,13 +43,12 @@ class Mystery(Kernel):
         else:
             print(self.cell)
 
-    def start(self, backend: Backend, problem: Problem, arrays: Arrays) -> Run:
+    def check_backend(self, backend: Backend) -> None:
         if self.tensor_maps and backend.name == "gpu":
             raise InputError(
                 f"{self.label} is never launched on a GPU, where a faulty Hopper kernel can hang "
                 "the card. Use lk.verify(k, live=False), and mend a copy from k.edit()."
             )
-        return super().start(backend, problem, arrays)
 
 
 def mystery(number: int) -> Mystery:

@@ -26,6 +26,8 @@ def on_terms(exercise: Exercise, kernel: Kernel) -> Kernel:
             f"This kernel has the code of {other}, and not of {exercise.name}. Start from your "
             "mystery's own cell, which .edit() gives."
         )
+    if kernel.later or kernel.scratch:  # Only the first launch would be counted.
+        raise OffTerms("An exercise is answered by one launch, with no scratch.")
     kernel = kernel.replace(
         task=exercise.own_task or Product(exercise.launch.get("layout", "rrr")),
         multiples=exercise.multiples,

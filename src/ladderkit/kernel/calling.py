@@ -1,102 +1,266 @@
-"""One call of a plain product: bring the matrices into shape, and run its plan."""
+"""Call a kernel on a program's own arrays: a product's matrices, or a task's arrays by name."""
 
 import functools
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..compiler.source import support
-from ..dims import Dims, ceil_div
-from ..elements import FLOAT, Array
-from ..plan import Buffer, Plan, Run
-from ..runtime.arrays import ALIGNMENT, copy_into, is_dense, overlap
+from ..dims import Dims, Shape, check_dims, check_product
+from ..elements import FLOAT, Array, is_float
+from ..errors import InputError, spell_sizes
+from ..plan import Buffer, Numbers, Plan, Run
+from ..problems.problem import Slot
+from ..runtime import tensors
 from ..runtime.backend import Backend
 from ..runtime.gpu import Gpu
+from ..runtime.layout import ALIGNMENT, HOST, Layout
+from ..runtime.owners import Owner, owner_of
 from ..runtime.prepared import Prepared
+from .planning import plan_product
 
 if TYPE_CHECKING:
-    from ..device import Device
     from .kernel import Kernel
 
 MOST_PREPARED = 512  # Each is a few KiB of Python objects, and no GPU memory.
-ALL_BY_ROWS = (True, True, True)
 
 
-def call(kernel: "Kernel", backend: Backend, A: Array, B: Array, C: Array, dims: Dims) -> Run:
-    """C = A · B, for non-empty matrices of any strides and real type."""
-    dtype, out = kernel.input_dtype(A, B), C
-    if isinstance(backend, Gpu) and _are_ready(A, B, C, dtype):
-        by_rows = ALL_BY_ROWS
-    else:
-        A, B = _dense(backend, A, dtype), _dense(backend, B, dtype)
-        if not is_dense(backend, C, FLOAT) or overlap(A, C) or overlap(B, C):
-            out = backend.xp.zeros(C.shape, FLOAT)
-        by_rows = A.flags.c_contiguous, B.flags.c_contiguous, out.flags.c_contiguous
-    if isinstance(backend, Gpu):
-        # A reader may assign to a kernel's launch shape, so that is part of the key.
-        setting = (backend.xp.cuda.runtime.getDevice(), kernel.block, kernel.tile, kernel.shared)
-        prepared = prepare(kernel, backend, dims, dtype, by_rows, setting)
-        run = prepared.run(A.data.ptr, B.data.ptr, out.data.ptr)
-    else:
-        plan = plan_call(kernel, backend.device, dims, dtype, by_rows)
-        run = backend.run(plan, {"A": A, "B": B, "C": out}, {})
-    if out is not C:
-        copy_into(C, out)
-    return run
+class Call:
+    """A plan for arrays that lie in a certain way. One that does not fit its slot is copied."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        plan: Plan,
+        slots: Sequence[Slot],
+        fits: Sequence[bool],
+        numbers: Numbers,
+    ) -> None:
+        self._plan, self._slots, self._fits = plan, slots, fits
+        self.numbers = numbers  # Those that are the same at every call
+        self._unfit = [index for index, fit in enumerate(fits) if not fit]
+        self._bytes = [slot.stored.nbytes for slot in slots]
+        direct = [index for index, fit in enumerate(fits) if fit]
+        self._clashes = [
+            pair for pair in itertools.permutations(direct, 2) if slots[pair[0]].is_written
+        ]
+        stored = {slot.name: slot.stored for slot in slots}
+        self.prepared = Prepared(backend, plan, stored) if isinstance(backend, Gpu) else None
+
+    @property
+    def copies(self) -> bool:
+        return bool(self._unfit)
+
+    def run(
+        self, owner: Owner, given: Sequence[Array], numbers: Numbers, keeps_outcome: bool = True
+    ) -> Run:
+        at = [owner.address(x) if fit else 0 for x, fit in zip(given, self._fits, strict=True)]
+        arrays, copied = list(given), self._to_copy(owner, given, at)
+        for index in copied:
+            slot = self._slots[index]
+            stored = owner.temporary(slot.stored.shape, slot.dtype)
+            arrays[index], at[index] = (
+                stored.T if slot.by_columns else stored,
+                owner.address(stored),
+            )
+            if slot.is_read:
+                owner.copy(arrays[index], given[index])
+        if self.prepared:
+            run = self.prepared.run(owner, at, numbers, keeps_outcome)
+        else:
+            pairs = zip(self._slots, arrays, strict=True)
+            named = {slot.name: x.T if slot.by_columns else x for slot, x in pairs}
+            run = owner.backend.run(self._plan, named, numbers)
+        for index in copied:
+            if self._slots[index].is_written:
+                owner.copy(given[index], arrays[index])
+        return run
+
+    def _to_copy(self, owner: Owner, given: Sequence[Array], at: list[int]) -> list[int]:
+        """Also the arrays that are misaligned, and an output that overlaps an input."""
+        copied = list(self._unfit)
+        for index, address in enumerate(at if self.prepared else map(owner.backend.address, given)):
+            if address % ALIGNMENT and index not in copied:
+                copied.append(index)
+        for output, other in self._clashes:
+            if -self._bytes[output] < at[output] - at[other] < self._bytes[other]:
+                if self._slots[other].is_written:
+                    names = f"{self._slots[output].name} and {self._slots[other].name}"
+                    raise InputError(f"{names} are both written, and share their memory.")
+                if output not in copied:
+                    copied.append(output)
+        return copied
 
 
-def _are_ready(A: Array, B: Array, C: Array, dtype: np.dtype) -> bool:
-    """The usual case, in as little Python as can tell it: apart, aligned and row-major."""
-    a, b, c = A.data.ptr, B.data.ptr, C.data.ptr
-    if not (A.dtype is B.dtype is dtype and C.dtype is FLOAT) or (a | b | c) % ALIGNMENT:
-        return False
-    if -A.nbytes < a - c < C.nbytes or -B.nbytes < b - c < C.nbytes:
-        return False
-    return bool(A.flags.c_contiguous and B.flags.c_contiguous and C.flags.c_contiguous)
+def _fits(slot: Slot, layout: Layout, device: int) -> bool:
+    is_dense = layout.by_columns if slot.by_columns else layout.by_rows
+    return is_dense and slot.holds(layout.dtype) and layout.device == device
 
 
-def _dense(backend: Backend, matrix: Array, dtype: np.dtype) -> Array:
-    if is_dense(backend, matrix, dtype):
-        return matrix
-    converted = backend.xp.empty(matrix.shape, dtype)
-    copy_into(converted, matrix)
-    return converted
+def _setting(kernel: "Kernel", owner: Owner) -> tuple[object, ...]:
+    """What else a kept call depends on. A reader may assign to a kernel's launch shape."""
+    return owner.device(), kernel.block, kernel.tile, kernel.shared
+
+
+# A product
+
+
+def call_product(
+    kernel: "Kernel", backend: Backend, A: Array, B: Array, C: Array, sizes: object, stream: object
+) -> Run:
+    M, K, N = dims = check_dims(sizes)
+    owner = owner_of(backend, A, B, C)
+    with owner.on(stream, A, B, C):
+        A, B = _as_matrix(owner, "A", A, M, K), _as_matrix(owner, "B", B, K, N)
+        return multiply(kernel, owner, A, B, _as_matrix(owner, "C", C, M, N), dims)
+
+
+def _as_matrix(owner: Owner, name: str, value: Array, rows: int, cols: int) -> Array:
+    """A rows × cols view of a matrix or a flat buffer."""
+    xp = owner.xp
+    if not isinstance(value, xp.ndarray):
+        if not tensors.is_tensor(value):
+            raise InputError(
+                f"{name} must be a {xp.__name__} array (use lk.xp.asarray, or lk.sgemm), "
+                f"not {type(value).__module__}.{type(value).__name__}."
+            )
+        if xp is not np and value.is_cpu:
+            raise InputError(f"{name} is a tensor on the CPU. Pass {name}.cuda().")
+    array = owner.take(name, value, is_written=name == "C")
+    if array.shape == (rows, cols):
+        return array
+    shape = tuple(array.shape)
+    if len(shape) > 2:
+        raise InputError(
+            f"{name} has a batch dimension: its shape is {shape}, but M, K, N say ({rows}, {cols})."
+        )
+    if (size := int(np.prod(shape))) < rows * cols:
+        raise InputError(
+            f"{name} is too small: it has {size:,} elements, and {rows} × {cols} needs "
+            f"{rows * cols:,}."
+        )
+    if len(shape) == 1:
+        return array[: rows * cols].reshape(rows, cols)
+    if shape[1:] == (cols,):
+        return array[:rows]
+    raise InputError(f"{name} has shape {shape}, but M, K, N say ({rows}, {cols}).")
+
+
+def multiply(
+    kernel: "Kernel",
+    owner: Owner,
+    A: Array,
+    B: Array,
+    C: Array,
+    dims: Dims,
+    keeps_outcome: bool = True,
+) -> Run:
+    """C = A · B, for matrices that the owner has taken, of any strides and real type."""
+    layouts = owner.layout(A), owner.layout(B), owner.layout(C)
+    if not is_float(layouts[2].dtype) and kernel.precision != "integer":
+        raise InputError(f"C must be a floating-point array, not {layouts[2].dtype}.")
+    if 0 in dims:
+        C[...] = 0
+        return Run(Plan(kernel, owner.backend.device))
+    prepare = prepare_product if owner.xp is not np else prepare_product.__wrapped__
+    call = prepare(kernel, owner, dims, layouts, _setting(kernel, owner))
+    return call.run(owner, (A, B, C), call.numbers, keeps_outcome)
 
 
 @functools.lru_cache(maxsize=MOST_PREPARED)
-def prepare(
+def prepare_product(
     kernel: "Kernel",
-    gpu: Gpu,
+    owner: Owner,
     dims: Dims,
-    dtype: np.dtype,
-    by_rows: tuple[bool, ...],
+    layouts: tuple[Layout, Layout, Layout],
+    setting: tuple[object, ...] = (),
+) -> Call:
+    backend, device = owner.backend, owner.device()
+    kernel.check_backend(backend)
+    if backend.name == "sim":
+        check_product(dims)
+    slots, numbers = kernel.task.matrix_slots(kernel, dims)
+    if kernel.is_plain:  # Its plan transposes floats faster than a library's copy would.
+        dtype = kernel.input_dtype(layouts[0].dtype, layouts[1].dtype)
+        slots = [slot if slot.is_written else slot._replace(dtype=dtype) for slot in slots]
+        for index, layout in enumerate(layouts):
+            if layout.by_columns > layout.by_rows and layout.dtype == slots[index].dtype == FLOAT:
+                slots[index] = slots[index]._replace(by_columns=True)
+        plan = plan_product(kernel, backend.device, slots)
+    else:
+        plan = kernel.resolve(dims, backend.device)
+        _clear_addend(kernel, plan, slots[2])
+    fits = [_fits(slot, layout, device) for slot, layout in zip(slots, layouts, strict=True)]
+    return Call(backend, plan, slots, fits, numbers)
+
+
+def _clear_addend(kernel: "Kernel", plan: Plan, result: Slot) -> None:
+    """A call wants the product alone, from a kernel that adds beta · C to it. 0 · NaN is not 0."""
+    if result.name == "D":
+        plan.scratch["C"] = Buffer("C", result.stored.shape, np.dtype(kernel.types["C"].dtype))
+        plan.cleared.append(plan.scratch["C"])
+    elif "beta" in kernel.types:
+        plan.cleared.append(Buffer("C"))
+
+
+# A task
+
+
+def call_by_names(
+    kernel: "Kernel", backend: Backend, given: Mapping[str, object], stream: object
+) -> Run:
+    types, task = kernel.types, kernel.task
+    if given.keys() != set(wanted := task.call_names(types)):
+        missing = ", ".join(name for name in wanted if name not in given)
+        unknown = ", ".join(name for name in given if name not in wanted)
+        fault = f"This call lacks {missing}." if missing else f"It takes no {unknown}."
+        raise InputError(
+            f"{kernel.name} is called by its task's names, as k({'=…, '.join(wanted)}=…). {fault}"
+        )
+    sizes = task.sizes({name: given[name] for name in task.names})
+    values = {name: given[name] for name, parameter in types.items() if parameter.is_pointer}
+    numbers = {
+        name: types[name].number(name).checked(given[name]) for name in types.keys() - values.keys()
+    }
+    written, owner = task.output_names(types), owner_of(backend, *values.values())
+    with owner.on(stream, *values.values()):
+        arrays = []
+        for name, value in values.items():
+            if not hasattr(value, "shape") or isinstance(value, np.generic):
+                raise InputError(
+                    f"{name} must be an array or a tensor, not {type(value).__name__}."
+                )
+            arrays.append(owner.take(name, value, name in written))
+        prepare = prepare_task if owner.xp is not np else prepare_task.__wrapped__
+        layouts = tuple(map(owner.layout, arrays))
+        call = prepare(kernel, owner, sizes, layouts, _setting(kernel, owner))
+        return call.run(owner, arrays, numbers)
+
+
+@functools.lru_cache(maxsize=MOST_PREPARED)
+def prepare_task(
+    kernel: "Kernel",
+    owner: Owner,
+    sizes: Shape,
+    layouts: tuple[Layout, ...],
     setting: tuple[object, ...],
-) -> Prepared:
-    plan = plan_call(kernel, gpu.device, dims, dtype, by_rows)
-    return Prepared(gpu, plan, dict.fromkeys("ABC"), {})
-
-
-def plan_call(
-    kernel: "Kernel", device: "Device", dims: Dims, dtype: np.dtype, by_rows: tuple[bool, ...]
-) -> Plan:
-    """A matrix that lies by columns goes through a row-major copy."""
-    (M, K, N), plan = dims, Plan(kernel, device)
-    A, B, C = Buffer("A", (M, K), dtype), Buffer("B", (K, N), dtype), Buffer("C", (M, N), FLOAT)
-    if not by_rows[0]:
-        A = _transpose(plan, Buffer("A", (K, M)), plan.empty((M, K), dtype))
-    if not by_rows[1]:
-        B = _transpose(plan, Buffer("B", (N, K)), plan.empty((K, N), dtype))
-    if not by_rows[2]:
-        C = plan.zeros((M, N), FLOAT)
-    kernel.add_launches(plan, A, B, C)
-    if not by_rows[2]:
-        _transpose(plan, C, Buffer("C", (N, M)))
-    return plan
-
-
-def _transpose(plan: Plan, source: Buffer, target: Buffer) -> Buffer:
-    """For dense floats. CuPy's own copy would read one sector for each float."""
-    rows, cols = source.shape
-    grid = (ceil_div(rows, 64) * ceil_div(cols, 64),)
-    plan.launch(support("transpose.cu", "transpose"), grid, (32, 8), (source, target, rows, cols))
-    return target
+) -> Call:
+    kernel.check_backend(owner.backend)
+    plan = kernel.resolve(sizes, owner.backend.device)
+    slots = kernel.task.slots(kernel.types, sizes)
+    on_gpu = [slot.name for slot, x in zip(slots, layouts, strict=True) if x.device != HOST]
+    for slot, layout in zip(slots, layouts, strict=True):
+        name = slot.name
+        if not slot.holds(layout.dtype):
+            raise InputError(f"{name} must hold {slot.dtype}, not {layout.dtype}.")
+        if (layout.shape or (1,)) != slot.shape:
+            raise InputError(
+                f"With {spell_sizes(sizes)}, {name} must have the shape {slot.shape}, not "
+                f"{layout.shape}."
+            )
+        if on_gpu and layout.device == HOST:
+            raise InputError(f"{name} is on the CPU, and {on_gpu[0]} on the GPU. Move one of them.")
+    fits = [_fits(slot, x, owner.device()) for slot, x in zip(slots, layouts, strict=True)]
+    kernel.check_maps({slot.name: slot.shape for slot in slots})
+    return Call(owner.backend, plan, slots, fits, {})

@@ -3,13 +3,14 @@
 import ast
 import operator
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..dims import ceil_div
 from ..errors import InputError
-from ..problems.custom import call_by_name
+from ..problems.functions import call_by_name
 
 MAX_FORMULA = 200
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
@@ -21,14 +22,28 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
 }
 
 
-def grid_from(grid: object, known: Mapping[str, Any]) -> tuple[int, ...]:
+@dataclass(frozen=True)
+class Formula:
+    """A function of the sizes and parameters, such as `4 * cols`, from a command line."""
+
+    text: str
+
+    def __call__(self, **known: object) -> int:
+        return grid_from(self.text, known, "formula")[0]
+
+
+def grid_from(grid: object, known: Mapping[str, Any], what: str = "grid") -> tuple[int, ...]:
     """One to three sizes. `known` holds the task's sizes and the kernel's parameters."""
     value: Any
     if isinstance(grid, str):
         try:
             value = [_evaluate(part, known) for part in parse_formula(grid)]
+        except KeyError as error:
+            raise InputError(
+                f"The {what} uses `{error.args[0]}`, but there are only {', '.join(known)}."
+            ) from None
         except ZeroDivisionError:
-            raise InputError(f"The grid {grid} divides by zero.") from None
+            raise InputError(f"The {what} {grid} divides by zero.") from None
     else:
         value = call_by_name("The grid", grid, known) if callable(grid) else grid
     try:
@@ -74,7 +89,7 @@ def _evaluate(node: Any, known: Mapping[str, Any]) -> Any:
         case ast.Call(_, [left, right]):
             return ceil_div(_evaluate(left, known), _evaluate(right, known))
         case ast.Name(name) if not isinstance(known.get(name), int):
-            raise InputError(f"The grid uses `{name}`, but there are only {', '.join(known)}.")
+            raise KeyError(name)
         case ast.Name(name):
             return known[name]
     return node.value

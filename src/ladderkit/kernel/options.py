@@ -3,23 +3,24 @@
 import inspect
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..compiler.signature import ParameterType
 from ..device import MAX_BLOCK_THREADS
 from ..dims import Dims, check_dims
-from ..elements import FORMATS, UNITS
+from ..elements import UNITS
 from ..errors import InputError, LaunchError
 from ..problems import BaseTask, Product, Task
 from ..tensor_map import TensorMap
+from .grids import Formula
 
 Pair = int | tuple[int, ...] | list[int]
 Params = Mapping[str, Any]  # The values of #define lines and template parameters
 
 MAX_TILE_SIDE, MAX_TILE_AREA = 4096, 512 * 512
+MAX_BLOCK_DEPTH = 64
 
 
 def as_dict(name: str, value: Any, example: str) -> dict[str, Any]:
@@ -70,36 +71,52 @@ def evaluate(part: Any, params: Params) -> Any:
         raise InputError(f"The launch shape cannot be computed from {params}: {error!r}") from error
 
 
-def as_pair(name: str, value: Any, widen: Callable[[int], tuple[int, int]]) -> tuple[int, int]:
+def takes_sizes(part: object, sizes: Sequence[str], params: Params) -> bool:
+    """Whether it is a function of a task's sizes, and not only of the kernel's parameters."""
+    if not callable(part) or isinstance(part, Formula):
+        return callable(part)
+    return any(name in sizes and name not in params for name in inspect.signature(part).parameters)
+
+
+def _as_sizes(name: str, value: Any, most: int) -> list[int]:
     try:
         sizes = [operator.index(size) for size in (value if np.ndim(value) else [value])]
     except (TypeError, ValueError):
         sizes = []
-    if len(sizes) not in (1, 2) or min(sizes) < 1:
-        raise InputError(f"{name} must be one or two positive whole numbers, not {value!r}.")
-    return widen(sizes[0]) if len(sizes) == 1 else (sizes[0], sizes[1])
+    if not 1 <= len(sizes) <= most or min(sizes) < 1:
+        count = "one or two" if most == 2 else "one to three"
+        raise InputError(f"{name} must be {count} positive whole numbers, not {value!r}.")
+    return sizes
+
+
+def as_bytes(shared: object) -> int:
+    if not isinstance(shared, int | np.integer) or shared < 0:
+        raise InputError(f"shared must be a number of bytes, not {shared!r}.")
+    return int(shared)
 
 
 def launch_shape(
     parts: tuple[object, ...], params: Params
-) -> tuple[tuple[int, int], tuple[int, int], int]:
+) -> tuple[tuple[int, ...], tuple[int, int], int]:
     """The block, the tile and the dynamic shared bytes at these parameters."""
     block, tile, shared = (evaluate(part, params) for part in parts)
-    block = as_pair("block", block, lambda x: (x, 1))
-    tile = as_pair("tile", tile, lambda rows: (rows, rows))
+    x, y, z = (*_as_sizes("block", block, 3), 1, 1)[:3]
+    block = (x, y) if z == 1 else (x, y, z)
+    rows, cols = (_as_sizes("tile", tile, 2) * 2)[:2]
+    tile = rows, cols
     if max(tile) > MAX_TILE_SIDE or math.prod(tile) > MAX_TILE_AREA:
         raise InputError(
             f"A tile of {tile[0]:,} × {tile[1]:,} is too large: the limit is "
             f"{MAX_TILE_SIDE:,} a side and {MAX_TILE_AREA:,} elements."
         )
-    if not isinstance(shared, int | np.integer) or shared < 0:
-        raise InputError(f"shared must be a number of bytes, not {shared!r}.")
     if math.prod(block) > MAX_BLOCK_THREADS:
         raise LaunchError(
-            f"A block of {block[0]} × {block[1]} is {math.prod(block):,} threads; the limit is "
-            f"{MAX_BLOCK_THREADS}."
+            f"A block of {' × '.join(map(str, block))} is {math.prod(block):,} threads; the limit "
+            f"is {MAX_BLOCK_THREADS}."
         )
-    return block, tile, int(shared)
+    if z > MAX_BLOCK_DEPTH:
+        raise LaunchError(f"A block's z stops at {MAX_BLOCK_DEPTH}; got {block}.")
+    return block, tile, as_bytes(shared)
 
 
 def as_precision(value: str | None) -> str | None:
@@ -123,20 +140,3 @@ def as_tensor_maps(value: object) -> dict[str, TensorMap]:
         if not isinstance(form, TensorMap):
             raise InputError(f"tensor_maps[{name!r}] must be an lk.TensorMap, not {form!r}.")
     return maps
-
-
-def maps_as_pointers(
-    maps: Mapping[str, TensorMap], names: Sequence[str], types: Sequence[ParameterType]
-) -> list[ParameterType]:
-    """The parameters' types, with each tensor map as a pointer to what it describes."""
-    found, result = dict(zip(names, types, strict=False)), list(types)
-    for name, form in maps.items():
-        if name not in found:
-            raise InputError(f"The kernel has no parameter `{name}`. It has: {', '.join(names)}.")
-        if found[name].is_pointer or found[name].dtype is not None:
-            raise InputError(
-                f"`{name}` cannot be a tensor map. Declare it `const __grid_constant__ TensorMap "
-                f"{name}`."
-            )
-        result[names.index(name)] = ParameterType(FORMATS[form.dtype].dtype, True, True)
-    return result

@@ -13,14 +13,14 @@ from numpy.typing import DTypeLike
 from ..compiler import Program
 from ..device import MAX_STATIC_SHARED, Device
 from ..dims import Dims, Shape, ceil_div
-from ..elements import FLOAT, HALF, Array
+from ..elements import FLOAT, HALF
 from ..errors import InputError, LaunchError
 from ..kernel import Kernel
 from ..kernel.options import Pair, Params
 from ..paths import KERNELS
-from ..plan import Buffer, Plan, Run, both
+from ..plan import Buffer, Plan, both
 from ..problems.binding import Binding, Parameter
-from ..runtime.backend import Backend, card
+from ..runtime.backend import card
 
 MAX_PARAMETER = 1024
 MAX_SUMS = 256  # A thread has 255 registers. Far past that, compiling alone takes minutes.
@@ -88,6 +88,7 @@ class RungKernel(Kernel):
 
     def __init__(self, rung: Rung, dtype: DTypeLike = np.float32) -> None:
         self.rung, self.multiples, self.slices = rung, rung.multiples, rung.slices
+        self.may_transpose = rung.chooses
         shape, entry = (rung.block, rung.tile, rung.shared), f"sgemm_{rung.stem}"
         super().__init__(KERNELS / rung.file, *shape, name=entry, dtype=dtype, label=rung.name)
         if self.dtype not in (FLOAT, rung.reads):
@@ -215,16 +216,8 @@ class RungKernel(Kernel):
     def check_shape(self, sizes: Shape) -> None:
         """It refuses none: what is no multiple goes to its fallback."""
 
-    def input_dtype(self, A: Array, B: Array) -> np.dtype:
-        return HALF if self.rung.reads is HALF and A.dtype == B.dtype == HALF else self.dtype
-
-    def multiply(self, backend: Backend, A: Array, B: Array, C: Array, dims: Dims) -> Run:
-        """What is not row-major is copied. `auto` computes Cᵀ = Bᵀ · Aᵀ if that copies less."""
-        if self.rung.chooses and not (A.flags.c_contiguous and B.flags.c_contiguous):
-            turned = B.T, A.T, C.T
-            if _copied(*turned) < _copied(A, B, C):
-                return super().multiply(backend, *turned, dims[::-1])
-        return super().multiply(backend, A, B, C, dims)
+    def input_dtype(self, A: np.dtype, B: np.dtype) -> np.dtype:
+        return HALF if self.rung.reads is HALF and A == B == HALF else self.dtype
 
     def add_launches(self, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> None:
         if obstacle := self._obstacle(plan.device, (*A.shape, B.shape[1])):
@@ -258,10 +251,6 @@ class RungKernel(Kernel):
 def rung_of(kernel: Kernel) -> Rung | None:
     """The kernel's row of the table. A reader's own has none."""
     return kernel.rung if isinstance(kernel, RungKernel) else None
-
-
-def _copied(*matrices: Array) -> int:
-    return sum(matrix.size for matrix in matrices if not matrix.flags.c_contiguous)
 
 
 def _static_shared(p: Mapping[str, int]) -> int:

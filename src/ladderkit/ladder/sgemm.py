@@ -1,70 +1,99 @@
-"""`sgemm`: a product in one call, for those who want C rather than a lesson."""
+"""`sgemm` on arrays: a product in one call, for those who want C rather than a lesson."""
 
 import functools
-from types import ModuleType
+import math
 
 import numpy as np
 
 from ..dims import Dims, check_dims
-from ..elements import FLOAT, Array
+from ..elements import FLOAT, Array, is_float
 from ..errors import InputError
 from ..kernel import Kernel
+from ..kernel.calling import MOST_PREPARED, multiply, prepare_product
 from ..runtime import backend as backends
 from ..runtime import tensors
-from ..runtime.arrays import check_writable, copy_into, real_array
+from ..runtime.layout import ALIGNMENT, Layout, dense_layout
+from ..runtime.owners import Owner, owner_of
+from ..runtime.prepared import Prepared
 from .names import as_kernel, rung_named
 
 
-def sgemm(
-    a: Array, b: Array, rung: str | Kernel = "auto", stream: object = None, *, out: Array = None
-) -> Array:
-    """`a · b` in float32: a CuPy array if either is on the GPU, and else a NumPy one.
-
-    Array strides and any real type will do, and so will PyTorch's tensors, which are multiplied on
-    its current stream. Given `out`, an array or tensor, it writes that and returns it. To learn
-    what ran, call a `Kernel` and read its `Run`.
-    """
+def product(a: Array, b: Array, rung: str | Kernel, stream: object, out: Array) -> Array:
+    """See `lk.sgemm`. It records nothing for PyTorch."""
     kernel = rung_named(rung).default if isinstance(rung, str) else as_kernel(rung)
-    backend = backends.current()
-    xp = backend.xp
-    with backend.on(tensors.stream_for(stream, a, b, out)):
-        on_host = False
-        if type(a) is type(b) is xp.ndarray and a.dtype is b.dtype is FLOAT:
-            dims = _dims_of(a.shape, b.shape)
-        else:
-            a, b = real_array("a", a), real_array("b", b)
-            dims = _dims_of(a.shape, b.shape)
+    owner = owner_of(backends.current(), a, b, out)
+    with owner.on(stream, a, b, out):
+        a, b = owner.take("a", a), owner.take("b", b)
+        dims = dims_of(a.shape, b.shape)
+        shape = dims[::2]
+        if out is None:
             on_host = isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
-            if not on_host and backend.name != "gpu":
-                raise InputError("The simulator is in use. It takes NumPy arrays, not GPU ones.")
-            a, b = xp.asarray(a), xp.asarray(b)
-        target = None if out is None else _target(xp, out, dims[::2])
-        c = target if isinstance(target, xp.ndarray) else xp.ndarray(dims[::2], FLOAT)
-        kernel.multiply(backend, a, b, c, dims)
-        if target is None:
-            return backend.to_host(c) if on_host else c
-        if target is not c:
-            copy_into(target, backend.to_host(c))
-        return out
+            c = out = np.empty(shape, FLOAT) if on_host else owner.empty(shape, FLOAT)
+        else:
+            c = _target(owner, out, shape)
+        multiply(kernel, owner, a, b, c, dims, keeps_outcome=False)
+    return out
 
 
 @functools.lru_cache(maxsize=1024)
-def _dims_of(a: tuple[int, ...], b: tuple[int, ...]) -> Dims:
+def dims_of(a: tuple[int, ...], b: tuple[int, ...]) -> Dims:
+    for name, shape in (("a", a), ("b", b)):
+        if len(shape) > 2:
+            raise InputError(
+                f"{name} has a batch dimension, so the shapes do not match: {tuple(a)} and "
+                f"{tuple(b)}. Only a tensor on the left may have one."
+            )
     if len(a) != 2 or len(b) != 2 or a[1] != b[0]:
         raise InputError(
-            f"The shapes do not match: a must be (M, K) and b (K, N), not {a} and {b}."
+            f"The shapes do not match: a must be (M, K) and b (K, N), not {tuple(a)} and "
+            f"{tuple(b)}."
         )
     return check_dims((*a, b[1]))
 
 
-def _target(xp: ModuleType, out: Array, shape: tuple[int, int]) -> Array:
-    """The array that `out` is, or lies over."""
-    array = tensors.view("out", out, written=True) if tensors.is_tensor(out) else out
-    if not isinstance(array, np.ndarray | xp.ndarray) or np.ma.isMaskedArray(array):
+def _target(owner: Owner, out: Array, shape: tuple[int, int]) -> Array:
+    is_array = isinstance(out, np.ndarray | owner.xp.ndarray) and not np.ma.isMaskedArray(out)
+    if not (is_array or tensors.is_tensor(out)):
         raise InputError(f"out must be a plain array or a tensor, not {type(out).__name__}.")
-    if array.shape != shape or array.dtype.kind != "f":
+    array = owner.take("out", out, is_written=True)
+    layout = owner.layout(array)
+    if layout.shape != shape or not is_float(layout.dtype):
         raise InputError(
-            f"out must hold floats and have the shape {shape}, not {array.dtype} and {array.shape}."
+            f"out must hold floats and have the shape {shape}, not {layout.dtype} and "
+            f"{layout.shape}."
         )
-    check_writable(array)
     return array
+
+
+def directly(owner: Owner, a: Array, b: Array, rung: str) -> Array | None:
+    """The product of two dense arrays on the GPU, in the least Python. None for any others."""
+    found = _prepared(rung, owner, owner.layout(a), owner.layout(b), owner.device())
+    at_a, at_b = owner.address(a), owner.address(b)
+    if found is None or (at_a | at_b) % ALIGNMENT:
+        return None
+    prepared, shape = found
+    try:
+        c = owner.empty(shape, FLOAT)
+        prepared.run(owner, (at_a, at_b, owner.address(c)), {}, keeps_outcome=False)
+    except MemoryError:  # `product` names the cause.
+        return None
+    return c
+
+
+@functools.lru_cache(maxsize=MOST_PREPARED)
+def _prepared(
+    rung: str, owner: Owner, a: Layout, b: Layout, device: int
+) -> tuple[Prepared, tuple[int, ...]] | None:
+    """The launches and the result's shape, where no array needs a copy or a refusal."""
+    shape = (*a.shape[:-1], *b.shape[1:])
+    if owner.folds and a.by_rows and a.shape:
+        a = dense_layout((math.prod(a.shape[:-1]), a.shape[-1]), a.dtype, a.device)
+    are_matrices = len(a.shape) == len(b.shape) == 2 and a.shape[1] == b.shape[0]
+    if not (are_matrices and a.dtype == b.dtype == FLOAT and a.device == b.device == device):
+        return None
+    dims = dims_of(a.shape, b.shape)
+    if 0 in dims:
+        return None
+    layouts = a, b, dense_layout(dims[::2], FLOAT, device)
+    call = prepare_product(rung_named(rung).default, owner, dims, layouts)
+    return None if call.copies or not call.prepared else (call.prepared, shape)

@@ -1,22 +1,26 @@
 """Match a kernel's parameters to A, B, C, M, K and N by name, and never by their order alone."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ..compiler.signature import ParameterType
 from ..elements import FLOAT, precision_of
 from ..errors import InputError
-from ..plan import Argument, Buffer, Number
+from ..plan import Argument, Buffer, Maps, Number, Struct
+from ..tensor_map import TensorMap
+from .functions import call_by_name
 
 MATRICES = ("A", "B", "C")
 SIZES = ("M", "K", "N", "size")  # "size" is the one side of square matrices.
 
 # Names are compared as sorted lower-case words: `numARows` and `rows_a` are both "a rows".
-_FILLER = "d dev device g gpu global p ptr mat matrix in input num n of dim size len map tma tensor"
+_FILLER = (
+    "d dev device g gpu global p ptr mat matrix in input num n of dim size len map tma tensor "
+    "data elements values"
+)
 _SYNONYMS = {
     **dict.fromkeys(["row", "height", "h", "nrows"], "rows"),
     **dict.fromkeys(["col", "columns", "column", "width", "w", "ncols"], "cols"),
@@ -42,20 +46,55 @@ _INT = np.dtype(np.int32)
 _SIDE = re.compile(r"^[nmw]$|width|size|dim|side|order|len", re.IGNORECASE)
 
 
+class Place(NamedTuple):
+    """Where a field lies."""
+
+    position: int  # Of its struct, among the kernel's parameters
+    struct_size: int
+    offset: int
+
+
 @dataclass(frozen=True)
 class Parameter:
-    """One parameter of a kernel."""
+    """One parameter of a kernel, or one field of a struct that it takes."""
 
     name: str
     dtype: np.dtype | None  # Of the number, or of what it points to. None if unknown.
     is_pointer: bool
     is_const: bool
+    place: Place | None = None
+    tensor_map: TensorMap | None = None  # It then counts as a pointer.
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether it is neither a pointer nor a number."""
+        return self.dtype is None and not self.is_pointer
+
+    def joined(self, other: "Parameter") -> "Parameter":
+        """As two launches take it, together."""
+        dtypes = {each.dtype for each in (self, other) if each.dtype is not None}
+        if self.is_pointer != other.is_pointer or (self.is_pointer and len(dtypes) > 1):
+            raise InputError(f"The launches take `{self.name}` as different types.")
+        return replace(
+            other,
+            dtype=self.dtype if other.dtype is None else other.dtype,
+            is_const=self.is_const and other.is_const,
+            tensor_map=other.tensor_map or self.tensor_map,
+        )
 
     def number(self, name: str) -> Number:
-        """Signed, so that -1 is all ones as it is in C."""
         dtype = np.dtype(np.int64 if self.is_pointer else self.dtype)
         signed = np.dtype(f"i{dtype.itemsize}") if dtype.kind == "u" else dtype
-        return Number(name, signed, self.name)
+        return Number(name, signed, self.name, dtype.kind == "u")
+
+    def argument(self, value: Buffer | str | float) -> Argument:
+        """A name stands for the caller's array or number."""
+        if isinstance(value, str) and self.is_pointer:
+            value = Buffer(value)
+        if isinstance(value, Buffer):
+            return Maps(self.tensor_map, (value,)) if self.tensor_map else value
+        number = self.number(str(value))
+        return number if isinstance(value, str) else number.converted(value)
 
     @property
     def role(self) -> str | None:
@@ -73,87 +112,99 @@ class Parameter:
 
 
 Types = Mapping[str, Parameter]  # By role
-Overrides = Mapping[str, str | float]  # The reader's own role or number, by a parameter's name
+# The reader's own role, number or function of the sizes, by a parameter's name
+Overrides = Mapping[str, str | float | Callable[..., float]]
 
 
 @dataclass(frozen=True)
 class Binding:
-    """What each parameter is given: a role such as "K", or a fixed number."""
+    """What each parameter is given: a role such as "K", a number, or a function of the sizes."""
 
     parameters: tuple[Parameter, ...]
     roles: tuple[Any, ...]
     square: bool = False  # It takes one size for M, K and N.
+    scratch: tuple[str, ...] = ()  # The roles that are working memory, and not the task's
 
     @classmethod
     def standard(cls, inputs: np.dtype) -> "Binding":
         """That of `(A, B, C, M, K, N)`, the course's own signature."""
-        matrices = [ParameterType(inputs, True, True)] * 2 + [ParameterType(FLOAT, True, False)]
-        return bind("ABCMKN", matrices + [ParameterType(_INT, False, False)] * 3, {})
+        matrices = [Parameter(name, inputs, True, True) for name in "AB"]
+        sizes = [Parameter(name, _INT, False, False) for name in "MKN"]
+        return cls((*matrices, Parameter("C", FLOAT, True, False), *sizes), tuple("ABCMKN"))
 
     @property
     def by_role(self) -> dict[str, Parameter]:
         pairs = zip(self.roles, self.parameters, strict=True)
-        return {role: parameter for role, parameter in pairs if isinstance(role, str)}
+        return {
+            role: each for role, each in pairs if isinstance(role, str) and role not in self.scratch
+        }
 
     @property
     def input_dtype(self) -> np.dtype | None:
         """That of A; in a task without one, of the first array of floats."""
-        if "A" in self.roles:
-            return self.parameters[self.roles.index("A")].dtype
-        arrays = (parameter.dtype for parameter in self.parameters if parameter.is_pointer)
+        types = self.by_role
+        if "A" in types:
+            return types["A"].dtype
+        arrays = (parameter.dtype for parameter in types.values() if parameter.is_pointer)
         return next((dtype for dtype in arrays if dtype and precision_of(dtype) != "integer"), None)
 
-    def arguments(self, known: Mapping[str, Buffer | int]) -> list[Argument]:
+    def arguments(self, known: Mapping[str, Any], params: Mapping[str, object]) -> list[Argument]:
         """A role that is not `known` stands for the caller's array or number of that name."""
         arguments: list[Argument] = []
         for parameter, role in zip(self.parameters, self.roles, strict=True):
-            value, number = known.get(role, role), parameter.number(role)
-            if isinstance(value, str):
-                arguments.append(Buffer(role) if parameter.is_pointer else number)
+            if callable(role):
+                value = call_by_name(f"The value of `{parameter.name}`", role, {**params, **known})
+                argument = parameter.argument(parameter.number(parameter.name).checked(value))
             else:
-                arguments.append(value if isinstance(value, Buffer) else number.converted(value))
+                argument = parameter.argument(known.get(role, role))
+            if place := parameter.place:
+                if len(arguments) == place.position:
+                    arguments.append(Struct(place.struct_size, ()))
+                size, fields = cast(Struct, arguments.pop())
+                argument = Struct(size, (*fields, (parameter.name, place.offset, argument)))
+            arguments.append(argument)
         return arguments
 
 
-def _parameters(
-    names: Sequence[str], types: Sequence[ParameterType], overrides: Overrides
-) -> tuple[Parameter, ...]:
-    if len(names) != len(types) or not all(names):
-        raise InputError(
-            "Each parameter of the kernel needs a type and a name, written in its list."
-        )
-    parameters = tuple(Parameter(name, *taken) for name, taken in zip(names, types, strict=True))
+def _check_overrides(
+    parameters: Sequence[Parameter], overrides: Overrides, scratch: Sequence[str]
+) -> None:
+    names = [parameter.name for parameter in parameters]
     for name in overrides.keys() - set(names):
         raise InputError(f"The kernel has no parameter `{name}`. It has: {', '.join(names)}.")
     for parameter in parameters:
-        role = overrides.get(parameter.name, "")
-        if parameter.dtype is None and not parameter.is_pointer:
-            raise InputError(
-                f"`{parameter.name}` has a type that cannot be passed; use int or float. If it is "
-                f"a tensor map, give its box with --tensor-map {parameter.name}=64,64 (in Python, "
-                "tensor_maps=)."
-            )
+        role = overrides.get(parameter.name, parameter.name)
         if parameter.is_pointer and not (isinstance(role, str) or role == 0):
             raise InputError(
                 f"`{parameter.name}` is a pointer: bind it to an array, or to 0 for null."
             )
-    return parameters
+        if role in scratch and not parameter.is_pointer:
+            raise InputError(f"`{parameter.name}` is a number, and the scratch `{role}` an array.")
 
 
 def bind_by_name(
-    names: Sequence[str], types: Sequence[ParameterType], overrides: Overrides
+    parameters: Sequence[Parameter], overrides: Overrides, scratch: tuple[str, ...]
 ) -> Binding:
     """For a task: each parameter is given what has its name, unless `overrides` says otherwise."""
-    roles = tuple(overrides.get(name, name) for name in names)
-    return Binding(_parameters(names, types, overrides), roles)
+    _check_overrides(parameters, overrides, scratch)
+    roles = tuple(overrides.get(parameter.name, parameter.name) for parameter in parameters)
+    return Binding(tuple(parameters), roles, scratch=scratch)
 
 
-def bind(names: Sequence[str], types: Sequence[ParameterType], overrides: Overrides) -> Binding:
-    """For the product: find each parameter's role from its name."""
-    parameters = _parameters(names, types, overrides)
-    roles: dict[str, object] = {parameter.name: parameter.role for parameter in parameters}
+def bind(
+    parameters: Sequence[Parameter], overrides: Overrides, scratch: tuple[str, ...], is_whole: bool
+) -> Binding:
+    """For the product: find each parameter's role from its name.
+
+    A launch that may be one of several is not `is_whole`, and need not take all there is.
+    """
+    _check_overrides(parameters, overrides, scratch)
+    roles: dict[str, object] = {
+        each.name: each.name if each.name in scratch else each.role for each in parameters
+    }
     roles |= overrides
-    pointers = [param for param in parameters if param.is_pointer and roles[param.name] != 0]
+    own = [parameter for parameter in parameters if roles[parameter.name] not in scratch]
+    pointers = [param for param in own if param.is_pointer and roles[param.name] != 0]
     if len(pointers) == 3:  # D has a meaning of its own only beside a C.
         roles |= {pointer.name: None for pointer in pointers if roles[pointer.name] == "D"}
     elif len(named := [pointer for pointer in pointers if roles[pointer.name] == "C"]) == 2:
@@ -162,17 +213,26 @@ def bind(names: Sequence[str], types: Sequence[ParameterType], overrides: Overri
     numbers = [parameter for parameter in parameters if not parameter.is_pointer]
     _complete_pointers(pointers, roles, overrides)
     sizes = [number.name for number in numbers if roles[number.name] in (*SIZES, None)]
-    if len(sizes) == 1 and sizes[0] not in overrides and _SIDE.search(sizes[0]):
+    if is_whole and len(sizes) == 1 and sizes[0] not in overrides and _SIDE.search(sizes[0]):
         roles[sizes[0]] = "size"
 
-    for parameter in parameters:
+    for parameter in own:
         _check_parameter(parameter, roles[parameter.name])
     given = list(roles.values())
-    if any(given.count(matrix) != 1 for matrix in MATRICES) or given.count("D") > 1:
+    lacks_matrix = is_whole and not set(MATRICES) <= set(given)
+    if lacks_matrix or any(given.count(matrix) > 1 for matrix in (*MATRICES, "D")):
         raise _unclear("which pointers are A, B and C", [pointer.name for pointer in pointers], "A")
     if unknown := [name for name, role in roles.items() if role is None]:
         raise _unclear(f"what `{'`, `'.join(unknown)}` should be", unknown, "K")
-    # With a size missing, the others' names prove little: (m, n) might be any two of the three.
+    binding = Binding(tuple(parameters), tuple(given), "size" in given, scratch)
+    if is_whole:
+        _check_sizes(sizes, given, overrides)
+        check_matrices(binding.by_role)
+    return binding
+
+
+def _check_sizes(sizes: list[str], given: list[object], overrides: Overrides) -> None:
+    """With a size missing, the others' names prove little: (m, n) might be any two of the three."""
     are_named = all(name in overrides or len(name) > 1 for name in sizes)
     explicit = are_named and {"K", "N"} <= set(given)
     if not ({"M", "K", "N"} <= set(given) or "size" in given or explicit):
@@ -181,13 +241,15 @@ def bind(names: Sequence[str], types: Sequence[ParameterType], overrides: Overri
         if not set(sizes) <= overrides.keys():
             raise _unclear(f"which sizes `{'`, `'.join(sizes)}` are", sizes, "K")
 
-    binding = Binding(parameters, tuple(given), "size" in given)
-    a, b, c = (precision_of(np.dtype(parameters[given.index(role)].dtype)) for role in MATRICES)
-    if a != b or binding.input_dtype != parameters[given.index("B")].dtype:
+
+def check_matrices(types: Types) -> None:
+    if missing := [matrix for matrix in MATRICES if matrix not in types]:
+        raise InputError(f"No launch takes {missing[0]}. Add the one that does with .then(…).")
+    a, b, c = (np.dtype(types[role].dtype) for role in MATRICES)
+    if a != b:
         raise InputError("A and B must have the same type, such as both float, or both half.")
-    if c == "integer" != a:
+    if precision_of(c) == "integer" != precision_of(a):
         raise InputError("C holds integers, and A and B do not. Should it be float?")
-    return binding
 
 
 def _complete_pointers(
@@ -216,14 +278,16 @@ def _check_parameter(parameter: Parameter, role: object) -> None:
             unclear = _unclear(f"which matrix `{parameter.name}` is", [parameter.name], "A")
             raise InputError(
                 f"{unclear} If it is none of them, --bind {parameter.name}=0 passes a null "
-                "pointer, and an lk.Task can give it values."
+                "pointer, scratch= gives it working memory, and an lk.Task can give it values."
             )
         if parameter.dtype is None:
             raise InputError(
                 f"`{parameter.name}` points to an unknown type. A matrix must be of float, half, "
                 "bfloat16, double or integers."
             )
-    elif not (role in (None, "size", *_NUMBER_NAMES) or isinstance(role, int | float)):
+    elif not (
+        role in (None, "size", *_NUMBER_NAMES) or isinstance(role, int | float) or callable(role)
+    ):
         raise InputError(
             f"`{parameter.name}` can be bound to {', '.join(_NUMBER_NAMES)}, size or a number, "
             f"not {role!r}."

@@ -3,9 +3,9 @@
 import contextlib
 import functools
 import hashlib
-import inspect
 import math
 import numbers
+import operator
 import pickle
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import ModuleType
@@ -15,13 +15,15 @@ import numpy as np
 
 from ptxsim import MAX_ARRAY_BYTES
 
-from ..compiler.signature import ParameterType
 from ..dims import Dims, Shape, by_name
-from ..elements import UNITS, Array, encode, precision_of
+from ..elements import UNITS, Array, decode, encode, is_float, is_real, precision_of
 from ..errors import InputError, TooLarge, spell_sizes
+from ..runtime import tensors
 from .accuracy import SMALLEST_HALF, Expected
-from .binding import Binding, Overrides, Types, bind_by_name
-from .problem import Operand, Problem
+from .binding import Binding, Overrides, Parameter, Types, bind_by_name
+from .extents import Extents, Shapes
+from .functions import call_by_name
+from .problem import Operand, Problem, Slot
 from .shapes import QUICKLY_SIMULATED, rounded_up, smallest_first
 from .task import BaseTask
 
@@ -33,6 +35,7 @@ Values = Mapping[str, Array]  # Arrays and numbers, by name
 _TOLERANCES = {name: 4 * unit for name, unit in UNITS.items()}  # Four roundings, or else:
 _TOLERANCES |= {"fp64": 1e-12, "fp32": 2e-5, "integer": 0.0}
 _NUDGES = 4
+_SCRATCH = " If it is working memory, name it in scratch=."
 
 
 class Task(BaseTask):
@@ -44,8 +47,12 @@ class Task(BaseTask):
         outputs: Gives a dict of the right results. It may take sizes, and inputs as float64 copies.
         tolerance: The error allowed in an element, as a fraction of its size plus its array's root
             mean square. By default 2e-5 for float; see "Your own kernels" for other types.
+        flops: Gives the floating-point operations at some sizes, so that a benchmark shows TFLOP/s.
+        baseline: The peer that a benchmark times. It may take sizes, and the kernel's inputs as
+            CuPy arrays. It gives a dict of the outputs, or the only one.
 
-    Sizes, inputs and outputs go to the kernel's parameters of the same names.
+    Sizes, inputs and outputs go to the kernel's parameters of the same names, and are the names
+    by which the kernel is called.
     """
 
     def __init__(
@@ -54,6 +61,9 @@ class Task(BaseTask):
         inputs: Callable[..., Values],
         outputs: Callable[..., Values],
         tolerance: float | None = None,
+        *,
+        flops: Callable[..., float] | None = None,
+        baseline: Callable[..., object] | None = None,
     ) -> None:
         listed = list(cases) if isinstance(cases, Iterable) else []
         if not listed or not all(isinstance(case, Mapping) and case for case in listed):
@@ -61,6 +71,11 @@ class Task(BaseTask):
         for name, function in (("inputs", inputs), ("outputs", outputs)):
             if not callable(function):
                 raise InputError(f"{name} must be a function that gives a dict of arrays.")
+        for name, optional in (("flops", flops), ("baseline", baseline)):
+            if not (optional is None or callable(optional)):
+                raise InputError(
+                    f"{name} must be a function of the task's names, not {optional!r}."
+                )
         if not (
             tolerance is None or isinstance(tolerance, numbers.Real) and 0 <= float(tolerance) < 1
         ):
@@ -68,6 +83,15 @@ class Task(BaseTask):
         self.names = tuple("MKN" if listed[0].keys() == set("MKN") else listed[0])
         self.cases = [self.sizes(case) for case in listed]
         self.inputs, self.outputs, self.tolerance = inputs, outputs, tolerance
+        self._flops, self.peer = flops, baseline
+
+    def flops(self, sizes: Shape) -> int:
+        if self._flops is None:
+            return super().flops(sizes)
+        count = call_by_name("The task's flops", self._flops, by_name(sizes))
+        if not isinstance(count, numbers.Real) or not 0 < float(count) < math.inf:
+            raise InputError(f"The task's flops must give a positive number, not {count!r}.")
+        return round(float(count))
 
     @functools.cached_property
     def has_mainloop(self) -> bool:
@@ -92,9 +116,17 @@ class Task(BaseTask):
         return small if quick and small else cases
 
     def bind(
-        self, names: Sequence[str], types: Sequence[ParameterType], overrides: Overrides
+        self,
+        parameters: Sequence[Parameter],
+        overrides: Overrides,
+        scratch: tuple[str, ...],
+        is_whole: bool,
     ) -> Binding:
-        return bind_by_name(names, types, overrides)
+        for name in (
+            set(scratch) & {*self.names, *self._smallest[0], *self._smallest[1]} if scratch else ()
+        ):
+            raise InputError(f"`{name}` is one of the task's own names. Rename that scratch.")
+        return bind_by_name(parameters, overrides, scratch)
 
     def check_simulated(self, sizes: Shape) -> None:
         if math.prod(max(1, size) for size in sizes) * 16 <= MAX_ARRAY_BYTES:
@@ -120,7 +152,8 @@ class Task(BaseTask):
         answers = self.answer(scalars | seen)
         outputs = {}
         for name, answer in answers.items():
-            if name not in types or not types[name].is_pointer or types[name].is_const:
+            taker = types.get(name)
+            if not taker or not taker.is_pointer or (taker.is_const and not taker.tensor_map):
                 raise _misfit(f"cannot write `{name}`, which is an output of the task", types)
             if name in inputs and inputs[name].start.shape != answer.shape:
                 raise InputError(f"`{name}` is an input and an output, of different shapes.")
@@ -134,17 +167,44 @@ class Task(BaseTask):
                 raise InputError(
                     f"The task has no {kind} `{name}` for the kernel. It has: "
                     f"{', '.join(scalars | inputs | outputs)}. Rename one, or use "
-                    f'bind={{"{parameter.name}": …}}.'
+                    f'bind={{"{parameter.name}": …}}.{_SCRATCH if parameter.is_pointer else ""}'
                 )
         return Problem(sizes, scalars, inputs, outputs, answers=answers, known=scalars | seen)
 
     def output_names(self, types: Types) -> list[str]:
-        return self._output_names
+        return list(self._smallest[1])
 
     @functools.cached_property
-    def _output_names(self) -> list[str]:
-        sizes = by_name(min(self.cases, key=math.prod))
-        return list(self.answer(sizes | self._make_inputs(sizes)))
+    def _smallest(self) -> tuple[Shapes, Shapes]:
+        return self._run(min(self.cases, key=math.prod))
+
+    def _run(self, sizes: Shape) -> tuple[Shapes, Shapes]:
+        """The shapes of the inputs and of the outputs."""
+        known = dict(zip(self.names, sizes, strict=True))
+        inputs = self._make_inputs(known)
+        seen = {name: x if x.ndim else x.item() for name, x in inputs.items()}
+        with np.errstate(all="ignore"):
+            outputs = self.answer(known | seen)
+        return _shapes(inputs), _shapes(outputs)
+
+    @functools.cached_property
+    def _extents(self) -> Extents:
+        return Extents(lambda sizes: operator.or_(*self._run(sizes)), self.cases)
+
+    def slots(self, types: Types, sizes: Shape) -> list[Slot]:
+        small = self.problem(types, min(self.cases, key=math.prod))
+        shapes = self._extents.at(sizes)
+        return [
+            Slot(
+                name,
+                shapes[name],
+                small.operands[name].dtype,
+                name in small.inputs,
+                name in small.outputs,
+            )
+            for name, parameter in types.items()
+            if parameter.is_pointer
+        ]
 
     def identity(self, types: Types, tried: list[Shape]) -> Hashable:
         """By content: its functions may use a notebook's variables, and those may have changed."""
@@ -202,7 +262,7 @@ class Task(BaseTask):
         answers = _call("outputs", self.outputs, {k: _copy(v) for k, v in known.items()})
         if not answers or not all(answer.size for answer in answers.values()):
             raise InputError("The task's outputs are empty, so there is nothing to check.")
-        return {name: np.atleast_1d(answer) for name, answer in answers.items()}
+        return {name: np.atleast_1d(decode(answer)) for name, answer in answers.items()}
 
     def _make_inputs(self, sizes: Values) -> dict[str, Array]:
         return _call("inputs", self.inputs, {**sizes, "rng": np.random.default_rng(0)})
@@ -216,7 +276,7 @@ def _tolerance(*precisions: str) -> float:
 
 
 def _is_float(value: Array) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    return isinstance(value, np.ndarray) and is_float(value.dtype)
 
 
 def _finite(values: Array) -> Array:
@@ -226,7 +286,7 @@ def _finite(values: Array) -> Array:
 def _copy(value: Array) -> Array:
     if not isinstance(value, np.ndarray):
         return value
-    return value.astype(np.float64 if value.dtype.kind == "f" else np.int64)
+    return value.astype(np.float64 if is_float(value.dtype) else np.int64)
 
 
 def _call(role: str, function: Callable[..., object], known: Values) -> dict[str, Array]:
@@ -236,32 +296,20 @@ def _call(role: str, function: Callable[..., object], known: Values) -> dict[str
         raise InputError(
             f"The task's {role} must give a dict, such as dict(x=…), not {type(result).__name__}."
         )
+    arrays = {}
     for name, value in result.items():
-        if hasattr(value, "__cuda_array_interface__") or np.asarray(value).dtype.kind not in "biuf":
+        if tensors.is_tensor(value):
+            value = tensors.take(name, value.detach().cpu(), is_written=False)
+        if hasattr(value, "__cuda_array_interface__") or not is_real(np.asarray(value).dtype):
             raise InputError(
                 f"`{name}` of the task's {role} must be a NumPy array of real numbers."
             )
-    return {name: np.asarray(value) for name, value in result.items()}
+        arrays[name] = np.asarray(value)
+    return arrays
 
 
-def call_by_name(what: str, function: Callable[..., object], known: Values) -> object:
-    """Call a reader's function with those of `known` that it names."""
-    named = inspect.signature(function).parameters
-    wanted = named.values()
-    for parameter in wanted:
-        is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-        if not is_variadic and parameter.default is parameter.empty and parameter.name not in known:
-            raise InputError(
-                f"{what} takes `{parameter.name}`, but there are only {', '.join(known)}."
-            )
-    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in wanted):
-        known = {name: value for name, value in known.items() if name in named}
-    try:
-        return function(**known)
-    except MemoryError as error:
-        raise TooLarge(f"{what} ran out of memory: {error}") from error
-    except Exception as error:
-        raise InputError(f"{what} raised {type(error).__name__}: {error}") from error
+def _shapes(arrays: Values) -> Shapes:
+    return {name: array.shape or (1,) for name, array in arrays.items()}
 
 
 def _operand(name: str, value: Array, dtype: np.dtype | None) -> Operand:

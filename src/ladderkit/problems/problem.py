@@ -4,12 +4,33 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
 from ..dims import Shape
 from ..elements import Array, blank, decode, fill
 from ..errors import Fault
+from ..plan import Buffer
+
+
+class Slot(NamedTuple):
+    """How a kernel takes one of a caller's arrays."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    is_read: bool
+    is_written: bool
+    by_columns: bool = False
+
+    @property
+    def stored(self) -> Buffer:
+        return Buffer(self.name, self.shape[:: -1 if self.by_columns else 1], self.dtype)
+
+    def holds(self, dtype: np.dtype) -> bool:
+        """A pointer to bool is taken for one to int8."""
+        return bool(dtype == self.dtype or (dtype.kind, self.dtype) == ("b", np.int8))
 
 
 @dataclass(frozen=True)

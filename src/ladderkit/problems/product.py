@@ -3,13 +3,11 @@
 import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..compiler.signature import ParameterType
 from ..dims import Dims, Shape, by_name, check_product
 from ..elements import FLOAT, UNITS, Array, blank, decode, encode, precision_of
 from ..errors import InputError
@@ -18,8 +16,8 @@ from ..runtime.backend import Backend
 from ..tensor_map import PIECE
 from . import patterns, shapes
 from .accuracy import SMALLEST_HALF, Expected, Reference
-from .binding import MATRICES, SIZES, Binding, Overrides, Types, bind
-from .problem import Mismatch, Operand, Problem
+from .binding import MATRICES, SIZES, Binding, Overrides, Parameter, Types, bind, check_matrices
+from .problem import Mismatch, Operand, Problem, Slot
 from .task import BaseTask
 
 if TYPE_CHECKING:
@@ -46,6 +44,7 @@ class Product(BaseTask):
 
     names = tuple("MKN")
     has_mainloop = True
+    is_called_by_name = False
 
     def __init__(self, layout: str = "rrr", scale: float = 1) -> None:
         if not isinstance(layout, str) or not re.fullmatch("[rc]{3}", layout.lower()):
@@ -57,8 +56,9 @@ class Product(BaseTask):
     def multiples_for_tma(self, kernel: "Kernel") -> Dims:
         """TMA's rows are whole 16-byte pieces."""
         steps = list(kernel.multiples)
-        for role, parameter in kernel.types.items():
-            if form := kernel.tensor_maps.get(parameter.name):
+        taken = (pair for stage in kernel.stages for pair in stage.binding.by_role.items())
+        for role, parameter in taken:
+            if form := parameter.tensor_map:
                 axis = _AXES[role][self.layout[min("ABCD".index(role), 2)] == "r"]
                 steps[axis] = math.lcm(steps[axis], PIECE // form.item_size)
         return steps[0], steps[1], steps[2]
@@ -103,9 +103,18 @@ class Product(BaseTask):
         return shapes.fitted(kernel, (kernel.tile[0] + 3, depth + 3, kernel.tile[1] + 5))
 
     def bind(
-        self, names: Sequence[str], types: Sequence[ParameterType], overrides: Overrides
+        self,
+        parameters: Sequence[Parameter],
+        overrides: Overrides,
+        scratch: tuple[str, ...],
+        is_whole: bool,
     ) -> Binding:
-        return bind(names, types, overrides)
+        for name in set(scratch) & {*_AXES, *SIZES, *LEADING, "alpha", "beta"}:
+            raise InputError(f"`{name}` is one of the product's own names. Rename that scratch.")
+        return bind(parameters, overrides, scratch, is_whole)
+
+    def check_types(self, types: Types) -> None:
+        check_matrices(types)
 
     def output_names(self, types: Types) -> list[str]:
         return ["D" if "D" in types else "C"]
@@ -140,12 +149,14 @@ class Product(BaseTask):
         a, b = normal_matrices(sizes)
         return self._of(types, a, b)
 
-    def problem_of(self, kernel: "Kernel", a: Array, b: Array) -> Problem:
-        problem = self._of(kernel.types, a, b)
-        if problem.numbers["beta"]:  # D = A · B + C, where a call wants the product alone.
-            addend = problem.inputs["C"]
-            problem.inputs["C"] = replace(addend, start=np.zeros_like(addend.start))
-        return problem
+    def matrix_slots(self, kernel: "Kernel", sizes: Dims) -> tuple[list[Slot], dict[str, float]]:
+        types, slots = kernel.types, []
+        numbers: dict[str, float] = {"size": sizes[2], "alpha": 1, "beta": 0}
+        for index, name in enumerate(["A", "B", *self.output_names(types)]):
+            shape, dtype = tuple(sizes[axis] for axis in _AXES[name]), np.dtype(types[name].dtype)
+            slots.append(Slot(name, shape, dtype, index < 2, index == 2, self.layout[index] == "c"))
+            numbers[LEADING[index]] = slots[-1].stored.shape[-1]
+        return slots, numbers
 
     def _of(self, types: Types, a: Array, b: Array, style: str = "random") -> Problem:
         """The problem of multiplying these two matrices."""

@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..compiler.signature import ParameterType
 from ..dims import Dims, Shape, Sizes, by_name, ceil_div, check_dims
 from ..elements import Array
 from ..errors import InputError
 from ..runtime.backend import Backend
 from . import shapes
 from .accuracy import Expected
-from .binding import Binding, Overrides, Types
-from .problem import Mismatch, Problem
+from .binding import Binding, Overrides, Parameter, Types
+from .problem import Mismatch, Problem, Slot
 
 if TYPE_CHECKING:
     from ..drawing.canvas import Picture
@@ -31,6 +30,8 @@ class BaseTask(ABC):
     names: tuple[str, ...]  # Of its sizes
     cases: list[Shape]
     layout = "rrr"
+    is_called_by_name = True  # Or else as (A, B, C, M, K, N)
+    peer: Callable[..., object] | None = None  # The reader's own baseline for a benchmark
 
     # Its sizes
 
@@ -123,9 +124,16 @@ class BaseTask(ABC):
 
     @abstractmethod
     def bind(
-        self, names: Sequence[str], types: Sequence[ParameterType], overrides: Overrides
+        self,
+        parameters: Sequence[Parameter],
+        overrides: Overrides,
+        scratch: tuple[str, ...],
+        is_whole: bool,
     ) -> Binding:
-        """What each parameter of a kernel is given."""
+        """What each parameter of a launch is given. `is_whole`: no other launch helps it."""
+
+    def check_types(self, types: Types) -> None:  # noqa: B027
+        """Refuse launches that together cannot take the task."""
 
     @abstractmethod
     def problem(self, types: Types, sizes: Shape, style: str = "random") -> Problem:
@@ -146,12 +154,22 @@ class BaseTask(ABC):
         """Whether a kernel of these types takes a caller's row-major matrices as they are."""
         return False
 
-    def problem_of(self, kernel: "Kernel", a: Array, b: Array) -> Problem:
-        """That of a call `kernel(a, b, c, M, K, N)`."""
+    # A call on a program's own arrays
+
+    def call_names(self, types: Types) -> list[str]:
+        """What a call by names must give: all that the kernel takes, and every size."""
+        return list(dict.fromkeys([*types, *self.names]))
+
+    def matrix_slots(self, kernel: "Kernel", sizes: Dims) -> tuple[list[Slot], dict[str, float]]:
+        """How a call `kernel(A, B, C, M, K, N)` hands over its matrices, and its other numbers."""
         raise InputError(
-            f"A call multiplies, and {kernel.name} has a task of its own. To run it on your own "
-            "arrays, use lk.RawKernel."
+            f"{kernel.name} has a task of its own, and is no plain product. Call it by the task's "
+            f"names: k({'=…, '.join(self.call_names(kernel.types))}=…)."
         )
+
+    def slots(self, types: Types, sizes: Shape) -> list[Slot]:
+        """How a call by names hands over each array."""
+        raise NotImplementedError
 
     # Its results
 

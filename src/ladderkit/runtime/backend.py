@@ -29,6 +29,8 @@ class Backend(Protocol):
     name: str  # "gpu" or "sim"
     xp: ModuleType  # cupy or numpy
 
+    def __hash__(self) -> int: ...
+
     @property
     def device(self) -> Device:
         """The GPU whose limits and instructions its kernels keep to."""
@@ -44,7 +46,7 @@ class Backend(Protocol):
 
     def to_host(self, array: Array) -> Array: ...
 
-    def on(self, stream: object) -> AbstractContextManager[object]:
+    def on(self, stream: object) -> AbstractContextManager[None]:
         """Send work to `stream`, and turn a failed allocation into a LadderError."""
 
 

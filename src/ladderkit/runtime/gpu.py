@@ -7,7 +7,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..compiler import Program, check_shared, compile_program, lacks_instructions, target
 from ..device import MAX_STATIC_SHARED, Device, read_device
@@ -15,6 +15,7 @@ from ..elements import Array
 from ..errors import LaunchError, SetupError
 from ..plan import Arrays, Launch, Numbers, Plan, Run
 from .prepared import Prepared
+from .streams import Stream, as_cupy_stream, is_capturing
 
 _CHANGING_FOLDER = threading.Lock()
 
@@ -62,38 +63,29 @@ def in_ascii(path: str) -> Iterator[str]:
         yield os.path.basename(path)
 
 
-class _ForeignStream(NamedTuple):
-    """CUDA's stream protocol, which PyTorch's own streams have only lately."""
-
-    handle: int
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.handle
-
-
 class _OnStream:
     """A class, since a generator would add a tenth to the time of a small product."""
 
-    def __init__(self, cuda: Any, stream: Any) -> None:
+    def __init__(self, cuda: Any, stream: Stream | None) -> None:
         self._cuda, self._stream = cuda, stream
 
-    def __enter__(self) -> object:
-        return self._stream.__enter__() if self._stream else self._cuda.get_current_stream()
+    def __enter__(self) -> None:
+        if self._stream:  # CuPy's own `with` would forget a stream that was chosen by use().
+            self._before = self._cuda.get_current_stream()
+            self._stream.use()
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._stream:
-            self._stream.__exit__(kind, error, traceback)
+            self._before.use()
         if error and isinstance(error, self._cuda.memory.OutOfMemoryError):
             raise LaunchError(f"The matrices do not fit in the GPU's memory: {error}") from error
 
 
-def _refusal(
-    program: Program, block: tuple[int, ...], kernel: Any, error: Exception
-) -> LaunchError:
+def _refusal(launch: Launch, kernel: Any, error: Exception) -> LaunchError:
     return LaunchError(
-        f"The GPU refused {program.entry} with blocks of {block} threads: {error}. At "
-        f"{kernel.num_regs} registers a thread, its limit is "
-        f"{kernel.max_threads_per_block} threads a block."
+        f"The GPU refused {launch.program.entry} with a grid of {launch.grid} and blocks of "
+        f"{launch.block} threads: {error}. At {kernel.num_regs} registers a thread, its limit is "
+        f"{kernel.max_threads_per_block} threads a block. A grid's y and z stop at 65,535."
     )
 
 
@@ -106,6 +98,7 @@ class Gpu:
         import cupy
 
         self.xp, self._rehearsed = cupy, rehearsed
+        self.last_stream: Stream | None = None  # Of the latest launch, for whoever times it
         self._cubins = tempfile.TemporaryDirectory(prefix="ladderkit-")
         _ = self.device  # A GPU that cannot be rehearsed is an error at once.
 
@@ -141,7 +134,17 @@ class Gpu:
         return kernel
 
     def run(self, plan: Plan, arrays: Arrays, numbers: Numbers, whole_tiles: bool = False) -> Run:
-        return Prepared(self, plan, arrays, numbers).run(*map(self.address, arrays.values()))
+        addresses = [self.address(array) for array in arrays.values()]
+        return Prepared(self, plan, arrays).run(self, addresses, numbers)
+
+    def stream(self, device: int) -> Stream:
+        return self.xp.cuda.get_current_stream()
+
+    def allocate(self, size: int, stream: Stream) -> tuple[object, int]:
+        """A graph owns what it allocates. CuPy's pool would hand it on between replays."""
+        cuda = self.xp.cuda
+        memory = cuda.malloc_async(size) if is_capturing(stream) else cuda.alloc(size)
+        return memory, memory.ptr
 
     def starter(self, launch: Launch) -> Callable[[int, int], None]:
         """The launch, as a function of a stream and the address of its packed arguments.
@@ -157,7 +160,7 @@ class Gpu:
             try:
                 queue(stream, arguments, 0)
             except driver.CUDADriverError as error:
-                raise _refusal(program, block, kernel, error) from error
+                raise _refusal(launch, kernel, error) from error
 
         return start
 
@@ -167,8 +170,5 @@ class Gpu:
     def to_host(self, array: Array) -> Array:
         return self.xp.asnumpy(array)
 
-    def on(self, stream: object) -> "_OnStream":
-        """Make `stream` current, and give the stream that work will go to."""
-        if hasattr(stream, "cuda_stream"):
-            stream = self.xp.cuda.Stream.from_external(_ForeignStream(stream.cuda_stream))
-        return _OnStream(self.xp.cuda, stream)
+    def on(self, stream: object) -> _OnStream:
+        return _OnStream(self.xp.cuda, None if stream is None else as_cupy_stream(stream))

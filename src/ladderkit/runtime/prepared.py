@@ -3,22 +3,24 @@
 import ctypes
 import functools
 import threading
-from types import SimpleNamespace
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from ..dims import ceil_div
 from ..elements import FORMATS
-from ..errors import LaunchError
-from ..plan import Argument, Arrays, Buffer, Maps, Number, Numbers, Plan, Run
+from ..errors import InputError, LaunchError
+from ..plan import Argument, Arrays, Buffer, Maps, Number, Numbers, Plan, Run, Struct
 from ..tensor_map import TensorMap
+from .streams import Stream, is_capturing
 
 if TYPE_CHECKING:
     from .gpu import Gpu
 
 _ALIGNMENT = 256  # As the driver aligns an allocation
-_NOWHERE = SimpleNamespace(ptr=0)
+_NOWHERE = (None, 0)
+_MAP_BYTES = 128
 
 
 @functools.lru_cache(maxsize=256)
@@ -42,19 +44,29 @@ def encode_map(form: TensorMap, address: int, rows: int, cols: int) -> bytes:
     )
     if status != driver.CUresult.CUDA_SUCCESS:
         raise LaunchError(f"TMA cannot describe a {rows} × {cols} matrix: {status.name}.")
-    return ctypes.string_at(description.getPtr(), 128)
+    return ctypes.string_at(description.getPtr(), _MAP_BYTES)
+
+
+class Caller(Protocol):
+    """Whose stream and memory a run takes."""
+
+    def stream(self, device: int) -> Stream: ...
+
+    def allocate(self, size: int, stream: Stream) -> tuple[object, int]:
+        """Memory that lasts as long as the first result is kept, and its address."""
 
 
 class Prepared:
     """The plan's launches with their arguments packed, for arrays of the shapes of `arrays`.
 
-    It holds no GPU memory. Each run takes a workspace from CuPy's pool, which keeps streams apart.
+    It holds no GPU memory. Each run takes a workspace from its caller's allocator.
     """
 
-    def __init__(self, gpu: "Gpu", plan: Plan, arrays: Arrays, numbers: Numbers) -> None:
-        self._xp, self._device, self._plan = gpu.xp, gpu.xp.cuda.runtime.getDevice(), plan
+    def __init__(self, gpu: "Gpu", plan: Plan, arrays: Arrays) -> None:
+        self._gpu, self._runtime, self._plan = gpu, gpu.xp.cuda.runtime, plan
+        self._device = self._runtime.getDevice()
         # A run has these addresses: the caller's, the workspace's, and that of the flags, which
-        # outlive it. A buffer's home is one of them, and an offset.
+        # may outlive it. A buffer's home is one of them, and an offset.
         self._homes = {name: (index, 0) for index, name in enumerate(arrays)}
         self._workspace_bytes = self._flag_bytes = 0
         for name, buffer in plan.scratch.items():
@@ -69,11 +81,14 @@ class Prepared:
         ]
         self._pointers: list[tuple[memoryview, int, int]] = []
         self._maps: list[tuple[memoryview, int, int, TensorMap, tuple[int, ...]]] = []
+        self._numbers: list[tuple[np.ndarray, Number]] = []
         self._packed: list[np.ndarray] = []  # The driver is given only their addresses.
         self._launches = []
         for launch in plan.launches:
             if 0 not in launch.grid:
-                values = [self._pack(arg, arrays, numbers) for arg in launch.args]
+                values = [np.zeros(_size(arg), np.uint8) for arg in launch.args]
+                for arg, memory in zip(launch.args, values, strict=True):
+                    self._pack(arg, memory, arrays)
                 table = np.array([value.ctypes.data for value in values], np.uint64)
                 self._packed += [table, *values]
                 self._launches.append((gpu.starter(launch), table.ctypes.data))
@@ -84,19 +99,21 @@ class Prepared:
         home, offset = self._homes[buffer.name]
         return home, offset + buffer.offset
 
-    def _pack(self, arg: Argument, arrays: Arrays, numbers: Numbers) -> np.ndarray:
-        """Host memory for one argument. Addresses are filled in at each run."""
+    def _pack(self, arg: Argument, memory: np.ndarray, arrays: Arrays) -> None:
+        """Into its bytes on the host. Addresses and the caller's numbers follow at each run."""
         if isinstance(arg, Buffer):
-            pointer = np.zeros(1, np.uint64)
-            self._pointers.append((pointer.data, *self._home(arg)))
-            return pointer
-        if isinstance(arg, Maps):
-            maps = np.zeros((len(arg.matrices), 128), np.uint8)
-            for row, matrix in zip(maps, arg.matrices, strict=True):
+            self._pointers.append((memory.data.cast("Q"), *self._home(arg)))
+        elif isinstance(arg, Maps):
+            for row, matrix in zip(memory.reshape(-1, _MAP_BYTES), arg.matrices, strict=True):
                 shape = matrix.shape or arrays[matrix.name].shape
                 self._maps.append((row.data, *self._home(matrix), arg.form, shape))
-            return maps
-        return np.array([arg.converted(numbers[arg.name]) if isinstance(arg, Number) else arg])
+        elif isinstance(arg, Struct):
+            for _, offset, field in arg.fields:
+                self._pack(field, memory[offset : offset + _size(field)], arrays)
+        elif isinstance(arg, Number):
+            self._numbers.append((memory.view(arg.dtype), arg))
+        else:
+            memory.view(arg.dtype)[0] = arg
 
     def _aim(self, at: tuple[int, ...]) -> None:
         self._aimed_at = ()  # Should this be interrupted
@@ -106,26 +123,48 @@ class Prepared:
             memory[:] = encode_map(form, at[home] + offset, *shape)
         self._aimed_at = at
 
-    def run(self, *addresses: int) -> Run:
-        """Queue it on the current stream."""
-        cuda = self._xp.cuda
-        cuda.runtime.setDevice(self._device)  # A new thread has no context until then.
-        stream = cuda.get_current_stream()
-        workspace = cuda.alloc(self._workspace_bytes) if self._workspace_bytes else _NOWHERE
-        flag_memory = cuda.alloc(self._flag_bytes) if self._flag_bytes else _NOWHERE
-        at = (*addresses, workspace.ptr, flag_memory.ptr)
+    def run(
+        self, caller: Caller, addresses: Sequence[int], numbers: Numbers, keeps_outcome: bool = True
+    ) -> Run:
+        """Queue it on the caller's stream. Keeping a guard's outcome costs an allocation."""
+        self._runtime.setDevice(self._device)  # A new thread has no context until then.
+        stream = self._gpu.last_stream = caller.stream(self._device)
+        handle, size = stream.ptr, self._workspace_bytes
+        keeps_flags = self._flag_bytes and keeps_outcome and not is_capturing(stream)
+        whole = size if keeps_flags else size + self._flag_bytes
+        workspace, start = caller.allocate(whole, stream) if whole else _NOWHERE
+        flags = caller.allocate(self._flag_bytes, stream) if keeps_flags else (None, start + size)
+        at = (*addresses, start, flags[1])
         with self._turn:
             if at != self._aimed_at:
                 self._aim(at)
-            for home, offset, size in self._cleared:
-                cuda.runtime.memsetAsync(at[home] + offset, 0, size, stream.ptr)
-            for start, arguments in self._launches:
-                start(stream.ptr, arguments)
-        if (flags := self._plan.flags) is None:
-            return Run(self._plan)
+            for memory, number in self._numbers:
+                memory[0] = number.converted(numbers[number.name])
+            for home, offset, length in self._cleared:
+                self._runtime.memsetAsync(at[home] + offset, 0, length, handle)
+            for launch, arguments in self._launches:
+                launch(handle, arguments)
+        del workspace  # The allocator hands it only to later work on this stream.
+        if not keeps_flags:
+            return Run(self._plan, _in_a_graph)
+        return Run(self._plan, functools.partial(self._read_flags, stream, *flags))
 
-        def read_flags() -> np.ndarray:
-            stream.synchronize()
-            return self._xp.ndarray(flags.shape, flags.dtype, flag_memory).get()
+    def _read_flags(self, stream: Stream, memory: object, address: int) -> np.ndarray:
+        assert self._plan.flags
+        flags, runtime = np.empty(self._plan.flags.shape, self._plan.flags.dtype), self._runtime
+        to_host = runtime.memcpyDeviceToHost
+        runtime.memcpyAsync(flags.ctypes.data, address, flags.nbytes, to_host, stream.ptr)
+        stream.synchronize()
+        return flags
 
-        return Run(self._plan, read_flags)
+
+def _size(arg: Argument) -> int:
+    if isinstance(arg, Maps):
+        return _MAP_BYTES * len(arg.matrices)
+    if isinstance(arg, Struct):
+        return arg.size
+    return 8 if isinstance(arg, Buffer) else arg.dtype.itemsize
+
+
+def _in_a_graph() -> np.ndarray:
+    raise InputError("This call went into a CUDA graph, so what its guard decides is not kept.")

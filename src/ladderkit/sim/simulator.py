@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from types import ModuleType
 
 import numpy as np
@@ -11,7 +12,7 @@ import ptxsim
 from ..compiler import Program, check_shared, compile_simulated
 from ..device import SIMULATED, Device
 from ..errors import Fault, InputError, KernelFault, LaunchError, NotSimulated, TooLarge
-from ..plan import Argument, Arrays, Buffer, Maps, Number, Numbers, Plan, Run
+from ..plan import Argument, Arrays, Buffer, Maps, Number, Numbers, Plan, Run, Struct
 from .source import CudaSource
 
 _GARBAGE = 0xFF  # What scratch memory starts as: NaN, or -1
@@ -76,34 +77,25 @@ class Simulator:
         self, plan: Plan, arrays: Arrays, numbers: Numbers, whole_tiles: bool
     ) -> tuple[np.ndarray, ptxsim.Result | None]:
         """Gives the plan's flags, and the result of its main launch."""
-        memory = dict(arrays)
-        for name, buffer in plan.scratch.items():
-            memory[name] = np.full(buffer.nbytes, _GARBAGE, np.uint8)
-
-        def value(arg: Argument) -> np.ndarray | np.generic | list[ptxsim.TensorMap]:
-            if isinstance(arg, Maps):
-                box = (arg.form.rows, arg.form.cols)
-                matrices = (_view(memory, x) for x in arg.matrices)
-                return [ptxsim.TensorMap(matrix, box, arg.form.swizzle) for matrix in matrices]
-            if isinstance(arg, Number):
-                return arg.converted(numbers[arg.name])
-            return _view(memory, arg) if isinstance(arg, Buffer) else arg
-
-        def name_of(arg: Argument) -> str | None:
-            first = arg.matrices[0] if isinstance(arg, Maps) else arg
-            return first.name if isinstance(first, Buffer) and first.name in arrays else None
-
+        memory = _Memory(plan, arrays, numbers)
         for buffer in plan.cleared:
-            _view(memory, buffer)[...] = 0
+            memory.view(buffer)[...] = 0
         main, counters = None, ptxsim.Counters() if self.count else None
         for program, grid, block, args, shared in plan.launches:
-            if 0 not in grid:
-                is_main = program == plan.program  # Each slab of a tall matrix is.
-                values, names = [*map(value, args)], [*map(name_of, args)]
-                own = counters if is_main else None
+            if 0 in grid:
+                continue
+            is_main = program == plan.program  # Each slab of a tall matrix is.
+            values, names = [*map(memory.value, args)], [*map(memory.name_of, args)]
+            own = counters if is_main else None
+            try:
                 result = self.launch(program, grid, block, values, shared, names, own, whole_tiles)
-                main = result if is_main else main
-        return np.zeros(0) if plan.flags is None else _view(memory, plan.flags), main
+            except KernelFault as stop:
+                if is_main:
+                    raise
+                message = f"{stop.fault.message}\nThat is in the launch of {program.entry}."
+                raise KernelFault(replace(stop.fault, message=message)) from None
+            main = result if is_main else main
+        return np.zeros(0) if plan.flags is None else memory.view(plan.flags), main
 
     @our_errors()
     def launch(
@@ -144,17 +136,46 @@ class Simulator:
         return np.asarray(array)
 
     @contextlib.contextmanager
-    def on(self, stream: object) -> Iterator[object]:
+    def on(self, stream: object) -> Iterator[None]:
         """Every launch has finished when it returns, so any stream will do."""
         try:
-            yield stream
+            yield
         except MemoryError as error:
             raise LaunchError(f"The matrices do not fit in memory: {error}") from error
 
 
-def _view(memory: Arrays, buffer: Buffer) -> np.ndarray:
-    whole = memory[buffer.name]
-    if not buffer.shape:
-        return whole
-    part = np.asarray(whole).ravel("K").view(np.uint8)[buffer.offset :][: buffer.nbytes]
-    return part.view(buffer.dtype).reshape(buffer.shape)
+class _Memory:
+    """The caller's arrays and the plan's scratch, as the arguments of ptxsim."""
+
+    def __init__(self, plan: Plan, arrays: Arrays, numbers: Numbers) -> None:
+        self._arrays, self._numbers = dict(arrays), numbers
+        self._named = {*arrays, *plan.watched}
+        for name, buffer in plan.scratch.items():
+            self._arrays[name] = np.full(buffer.nbytes, _GARBAGE, np.uint8)
+        self._watched = {
+            name: ptxsim.Scratch(self.view(plan.scratch[name])) for name in plan.watched
+        }
+
+    def view(self, buffer: Buffer) -> np.ndarray:
+        whole = self._arrays[buffer.name]
+        if not buffer.shape:
+            return whole
+        part = np.asarray(whole).ravel("K").view(np.uint8)[buffer.offset :][: buffer.nbytes]
+        return part.view(buffer.dtype).reshape(buffer.shape)
+
+    def value(self, arg: Argument) -> ptxsim.Argument:
+        if isinstance(arg, Maps):
+            box, swizzle = (arg.form.rows, arg.form.cols), arg.form.swizzle
+            return [ptxsim.TensorMap(self.view(matrix), box, swizzle) for matrix in arg.matrices]
+        if isinstance(arg, Struct):
+            fields = {name: (offset, self.value(field)) for name, offset, field in arg.fields}
+            return ptxsim.Struct(arg.size, fields)
+        if isinstance(arg, Number):
+            return arg.converted(self._numbers[arg.name])
+        if isinstance(arg, Buffer):
+            return self._watched.get(arg.name) or self.view(arg)
+        return arg
+
+    def name_of(self, arg: Argument) -> str | None:
+        first = arg.matrices[0] if isinstance(arg, Maps) else arg
+        return first.name if isinstance(first, Buffer) and first.name in self._named else None

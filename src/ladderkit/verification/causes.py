@@ -64,6 +64,8 @@ def _symptom(found: Mismatch) -> str:
 
 
 def _why_unwritten(found: Mismatch, kernel: Kernel) -> str:
+    takers = [stage for stage in kernel.stages if found.name in stage.binding.by_role]
+    kernel = takers[-1]  # The launch that should have finished it
     missing, (rows, cols) = found.unwritten, kernel.tile
     if missing.all():
         store = f"Is the store to {found.name} missing, or its condition never true?"
@@ -75,7 +77,7 @@ def _why_unwritten(found: Mismatch, kernel: Kernel) -> str:
         return "They all lie in partly filled tiles. Does an edge guard skip too much?"
     written = ~missing
     down, across = int(written.any(1).sum()), int(written.any(0).sum())
-    launch = f"blocks of {kernel.block[0]} × {kernel.block[1]} threads and a {rows} × {cols} tile"
+    launch = f"blocks of {' × '.join(map(str, kernel.block))} threads and a {rows} × {cols} tile"
     if written[:down, :across].all():
         return (
             f"Only the first {down} rows × {across} columns are written. Is every block's offset "

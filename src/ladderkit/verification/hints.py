@@ -101,7 +101,7 @@ def _variants(kernel: Kernel, fault: Fault) -> Iterator[Variant]:
 
 def _grids(kernel: Kernel) -> Iterator[Variant]:
     yield [], kernel
-    if kernel.own_grid is not None:
+    if kernel.own_grid is not None or kernel.later:
         return
     if compile_simulated(kernel.program).uses("%ctaid.y"):
         axis = "x" if kernel.rows_on == "y" else "y"
@@ -118,8 +118,8 @@ def _fix(kernel: Kernel, trial: Trial) -> tuple[str, Kernel] | None:
     """An option that the wrong numbers point to."""
     if not (found := trial.mismatch):
         return None
-    if found.needs_zeros or (
-        found.read_on and not kernel.zeroed and not np.isfinite(found.c).any()
+    if not kernel.zeroed and (
+        found.needs_zeros or (found.read_on and not np.isfinite(found.c).any())
     ):
         advice = _advice(f"its launcher clears {found.name}", "zeroed", True)
         return advice, kernel.replace(zeroed=True)
@@ -140,7 +140,7 @@ def _fix(kernel: Kernel, trial: Trial) -> tuple[str, Kernel] | None:
 def _other_sizes(kernel: Kernel) -> Iterator[Variant]:
     """The kernel with other meanings for its M, K and N, as where A is M × N and B is N × K."""
     binding = kernel.binding
-    if not {"M", "K", "N"} <= set(binding.roles):
+    if kernel.later or not {"M", "K", "N"} <= set(binding.roles):
         return
     for order in list(itertools.permutations("MKN"))[1:]:
         swap = dict(zip("MKN", order, strict=True))

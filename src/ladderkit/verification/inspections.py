@@ -20,6 +20,12 @@ _PATIENCE = 250_000  # In the simulator's units of work: about a second
 
 def refusal(kernel: Kernel, device: Device) -> Fault | None:
     """Why that GPU, or the one that the kernel names, would not launch it."""
+    return next(filter(None, (_refusal(stage, device) for stage in kernel.stages)), None)
+
+
+def _refusal(kernel: Kernel, device: Device) -> Fault | None:
+    if kernel.shared_varies:  # Each trial's launch checks its own.
+        kernel = kernel.replace(shared=0)
     is_new = device.capability >= SIMULATED.capability and not kernel.card
     if is_new and kernel.threads <= _ALWAYS_FITS and not kernel.shared:
         with contextlib.suppress(LadderError):
@@ -38,10 +44,14 @@ def refusal(kernel: Kernel, device: Device) -> Fault | None:
     return None
 
 
+def _unoptimised(kernel: Kernel) -> Kernel:
+    program = replace(kernel.program, options=(*kernel.program.options, "-G"))
+    return kernel.replace(program=program, later=tuple(map(_unoptimised, kernel.later)))
+
+
 def hidden_fault(kernel: Kernel, shapes: list[Shape]) -> Fault | None:
     """An unset variable or a stray index that the optimiser has folded away, as it is free to."""
-    program = replace(kernel.program, options=(*kernel.program.options, "-G"))
-    literal, simulator = kernel.replace(program=program), Simulator(total_work=_PATIENCE)
+    literal, simulator = _unoptimised(kernel), Simulator(total_work=_PATIENCE)
     with contextlib.suppress(LadderError), contextlib.redirect_stdout(io.StringIO()):
         for dims in shapes:
             fault = attempt(literal, simulator, dims).fault

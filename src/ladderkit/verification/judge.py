@@ -66,7 +66,7 @@ def verify(kernel: Kernel, dims: object = None, *, live: bool = True) -> Verdict
     default = kernel.task.shapes(kernel, kernel.multiples)
     for sizes in asked or default:
         kernel.check_shape(sizes)
-    if live and not kernel.trusted and lacks_instructions(backends.card(), kernel.program):
+    if live and not kernel.trusted and _needs_newer(kernel, backends.card()):
         on_gpu = False
         verdict.notes.append(f"{backends.card().name} cannot run Hopper's code. {_AS_H100}")
 
@@ -111,6 +111,10 @@ def require_sound(kernel: Kernel, dims: object = None) -> None:
         raise KernelFault(found[0])
 
 
+def _needs_newer(kernel: Kernel, device: Device) -> bool:
+    return any(lacks_instructions(device, program) for program in kernel.programs)
+
+
 def _requested(kernel: Kernel, dims: object) -> list[Shape]:
     """One shape or several, smallest first."""
     try:
@@ -145,7 +149,7 @@ def _simulate(
 
     Ahead of a GPU, small shapes of the same alignment take the place of large ones.
     """
-    if not kernel.trusted and lacks_instructions(device, kernel.program):
+    if not kernel.trusted and _needs_newer(kernel, device):
         device = H100
     if not kernel.trusted and (fault := refusal(kernel, device)):
         return [Evidence(faults=[fault])]
@@ -175,7 +179,8 @@ def _simulate(
     except CompileError as error:
         if not (gpu_follows and backends.has_gpu()):
             raise
-        compile_program(kernel.program, backends.current().device.arch)
+        for program in kernel.programs:
+            compile_program(program, backends.current().device.arch)
         reason = NotSimulated(f"It compiles for this GPU, but not for sm_80. {error}")
         found.append(Evidence(refusal=reason))
     return found
@@ -185,7 +190,8 @@ def _run_once(kernel: Kernel, device: Device, wanted: Shapes) -> Evidence:
     """In the simulator, whose evidence is the same each time for one text, launch and task."""
     for sizes in wanted.shapes:
         kernel.task.check_simulated(sizes)
-    if load(kernel.program)[0].prints:  # Whoever runs it again wants to see that again.
+    # Whoever runs a kernel that prints wants to see that again.
+    if any(load(program)[0].prints for program in kernel.programs):
         return _run(kernel, Simulator(device=device), wanted, in_workers=False)
     key = (kernel.identity(wanted.shapes), device, tuple(wanted.shapes), wanted.multiples)
     if key not in _remembered:

@@ -102,7 +102,7 @@ def _mismatch(
     read_on = seen.first_reads.get(name) if seen else None
     cause = Fault(**vars(seen.suspicion)) if seen and seen.suspicion else None
     unwritten, needs_zeros = np.zeros_like(wrong), False
-    if name not in problem.inputs and not kernel.zeroed:
+    if name not in problem.inputs and not kernel.clears(name):
         # What is left of the start was either never written or added to. Starting from 0 tells.
         start = problem.outputs[name].values.flat[0]
         untouched = np.isnan(result) if np.isnan(start) else result == start
@@ -121,7 +121,7 @@ def _run_guarded(
     stored = {name: operand.store(backend.xp, GUARD) for name, operand in problem.operands.items()}
     arrays = {name: array for name, (array, _) in stored.items()}
     for name, output in problem.outputs.items():
-        if kernel.zeroed and output.padding:  # The launcher clears that too.
+        if kernel.clears(name) and output.padding:  # The launcher clears that too.
             arrays[name][..., -output.padding :] = 0
     before = {name: buffer.copy() for name, (_, buffer) in stored.items()}
 
@@ -139,7 +139,10 @@ def _run_guarded(
             side = "before" if changed[:GUARD].any() else "after"
             message = f"The kernel wrote to the memory {side} {name}. Is an edge guard missing?"
             raise KernelFault(Fault("out-of-bounds", None, message))
-        message = f"The kernel changed its input {name}. Declare it `const` to find where."
+        message = (
+            f"The kernel changed its input {name}. Declare it `const` to find where; or, if it is "
+            "working memory, move it from the task's inputs to scratch=."
+        )
         if name in problem.outputs:
             message = f"The kernel wrote to the padding of {name}."
         raise KernelFault(Fault("wrong-result", None, message))
