@@ -35,10 +35,8 @@ def sgemm(
         from .ladder.torch_op import sgemm as on_tensors  # It imports PyTorch.
 
         return on_tensors(a, b, rung, stream, out)
-    backend = backends.current()
-    is_usual = type(a) is type(b) is backend.xp.ndarray and backend.name == "gpu"
-    if is_usual and stream is out is None and type(rung) is str:
-        c = directly(owner_for(backend), a, b, rung)
+    if stream is out is None:
+        c = directly(owner_for(backends.current()), a, b, rung)
         if c is not None:
             return c
     return product(a, b, rung, stream, out)

@@ -76,6 +76,8 @@ class Number(NamedTuple):
     def checked(self, value: object) -> float:
         """A caller's value, if it is of the parameter's kind."""
         is_whole = self.dtype.kind == "i"
+        if type(value) is int or (type(value) is float and not is_whole):
+            return value
         if not isinstance(value, (numbers.Integral if is_whole else numbers.Real) | np.bool_):
             kind = "a whole number" if is_whole else "a number"
             raise InputError(f"{self.name} must be {kind}, not {reprlib.repr(value)}.")

@@ -133,11 +133,15 @@ def test_a_kernels_call_breaks_the_graph_and_is_right():
     torch.testing.assert_close(torch.compile(model, backend="eager")(x), 2 * x.softmax(1))
 
 
+@pytest.mark.filterwarnings("ignore:Converting a tensor to a Python")
 def test_a_trace_holds_the_product_or_is_refused():
     from torch.fx.experimental.proxy_tensor import make_fx
 
     a, b = integers(4, 4), integers(4, 4) + 1
-    for trace in (lambda f: torch.jit.trace(f, (a, b)), lambda f: make_fx(f)(a, b)):
+    tracers = [lambda f: make_fx(f)(a, b)]
+    if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has dropped it.
+        tracers.append(lambda f: torch.jit.trace(f, (a, b)))
+    for trace in tracers:
         assert torch.equal(trace(lambda a, b: lk.sgemm(a, b))(b, a), b @ a)
         with pytest.raises(lk.LadderError, match="^A is traced"):
             trace(lambda a, b: lk.rung("naive")(a, b, torch.empty_like(a), 4, 4, 4))
@@ -146,7 +150,8 @@ def test_a_trace_holds_the_product_or_is_refused():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
-def test_it_trains_under_inductor(mode):
+def test_it_trains_under_inductor(mode, monkeypatch):
+    monkeypatch.setattr("torch._inductor.config.compile_threads", 1)
     compiled = torch.compile(lambda x, W: lk.sgemm(x, W.T).relu(), fullgraph=True, mode=mode)
     for step in range(4):
         x, W = integers(1536, 1024, grad=True), (integers(1280, 1024) + step).requires_grad_()

@@ -133,8 +133,6 @@ def test_conversions_go_to_the_given_stream(torch, make):
         c = lk.sgemm(a, b, stream=stream)
         wait()
         assert torch.equal(c, exact)
-    del a, b, c
-    torch.cuda.empty_cache()  # PyTorch must be done with CuPy's stream before that goes.
 
 
 def test_a_result_and_its_gradients_are_in_order_on_a_side_stream(torch):
@@ -209,6 +207,31 @@ def test_time_call_follows_the_work_to_its_stream(torch):
     with pytest.raises(lk.LadderError, match="another stream"):
         lk.time_call(lambda: on(torch.cuda.Stream()), 1, 3)
     wait()
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.parametrize("how", ["result", "out", "kernel"])
+def test_a_call_like_an_earlier_one_is_still_checked(torch, library, how):
+    def multiply(a, b, c):
+        if how == "kernel":
+            kernel(a, b, c, 64, 64, 64)
+            return c
+        return lk.sgemm(a, b, out=c if how == "out" else None)
+
+    kernel, xp = lk.rung("warp_tiled"), torch if library == "torch" else lk.xp
+    a, b, exact = tensors(torch, 64) if xp is torch else arrays(64)
+    askew = xp.concatenate([a[0, :1], a.flatten()])[1:].reshape(64, 64)
+    for left, c in [(a, 0 * a), (a, 0 * a), (askew, 0 * a), (twin := 1 * a, twin)]:
+        assert (multiply(left, b, c) == exact).all()
+    if xp is torch:
+        assert (multiply(torch._neg_view(a), b, c) == -exact).all()
+        version = c._version
+        assert (multiply(a, b, c) is c) == (c._version > version)
+        if how == "result":
+            assert multiply(a.requires_grad_(), b, c).requires_grad
+        else:
+            with pytest.raises(lk.LadderError, match="needs gradients"):
+                multiply(a.requires_grad_(), b, c)
 
 
 def test_streams_and_threads_share_a_plan():

@@ -1,8 +1,7 @@
 """Call a kernel on a program's own arrays: a product's matrices, or a task's arrays by name."""
 
 import functools
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,87 +9,17 @@ import numpy as np
 from ..dims import Dims, Shape, check_dims, check_product
 from ..elements import FLOAT, Array, is_float
 from ..errors import InputError, spell_sizes
-from ..plan import Buffer, Numbers, Plan, Run
+from ..plan import Buffer, Number, Numbers, Plan, Run
 from ..problems.problem import Slot
 from ..runtime import tensors
 from ..runtime.backend import Backend
-from ..runtime.gpu import Gpu
-from ..runtime.layout import ALIGNMENT, HOST, Layout
+from ..runtime.layout import HOST, Layout
 from ..runtime.owners import Owner, owner_of
-from ..runtime.prepared import Prepared
+from .call import MOST_PREPARED, Call, recall
 from .planning import plan_product
 
 if TYPE_CHECKING:
     from .kernel import Kernel
-
-MOST_PREPARED = 512  # Each is a few KiB of Python objects, and no GPU memory.
-
-
-class Call:
-    """A plan for arrays that lie in a certain way. One that does not fit its slot is copied."""
-
-    def __init__(
-        self,
-        backend: Backend,
-        plan: Plan,
-        slots: Sequence[Slot],
-        fits: Sequence[bool],
-        numbers: Numbers,
-    ) -> None:
-        self._plan, self._slots, self._fits = plan, slots, fits
-        self.numbers = numbers  # Those that are the same at every call
-        self._unfit = [index for index, fit in enumerate(fits) if not fit]
-        self._bytes = [slot.stored.nbytes for slot in slots]
-        direct = [index for index, fit in enumerate(fits) if fit]
-        self._clashes = [
-            pair for pair in itertools.permutations(direct, 2) if slots[pair[0]].is_written
-        ]
-        stored = {slot.name: slot.stored for slot in slots}
-        self.prepared = Prepared(backend, plan, stored) if isinstance(backend, Gpu) else None
-
-    @property
-    def copies(self) -> bool:
-        return bool(self._unfit)
-
-    def run(
-        self, owner: Owner, given: Sequence[Array], numbers: Numbers, keeps_outcome: bool = True
-    ) -> Run:
-        at = [owner.address(x) if fit else 0 for x, fit in zip(given, self._fits, strict=True)]
-        arrays, copied = list(given), self._to_copy(owner, given, at)
-        for index in copied:
-            slot = self._slots[index]
-            stored = owner.temporary(slot.stored.shape, slot.dtype)
-            arrays[index], at[index] = (
-                stored.T if slot.by_columns else stored,
-                owner.address(stored),
-            )
-            if slot.is_read:
-                owner.copy(arrays[index], given[index])
-        if self.prepared:
-            run = self.prepared.run(owner, at, numbers, keeps_outcome)
-        else:
-            pairs = zip(self._slots, arrays, strict=True)
-            named = {slot.name: x.T if slot.by_columns else x for slot, x in pairs}
-            run = owner.backend.run(self._plan, named, numbers)
-        for index in copied:
-            if self._slots[index].is_written:
-                owner.copy(given[index], arrays[index])
-        return run
-
-    def _to_copy(self, owner: Owner, given: Sequence[Array], at: list[int]) -> list[int]:
-        """Also the arrays that are misaligned, and an output that overlaps an input."""
-        copied = list(self._unfit)
-        for index, address in enumerate(at if self.prepared else map(owner.backend.address, given)):
-            if address % ALIGNMENT and index not in copied:
-                copied.append(index)
-        for output, other in self._clashes:
-            if -self._bytes[output] < at[output] - at[other] < self._bytes[other]:
-                if self._slots[other].is_written:
-                    names = f"{self._slots[output].name} and {self._slots[other].name}"
-                    raise InputError(f"{names} are both written, and share their memory.")
-                if output not in copied:
-                    copied.append(output)
-        return copied
 
 
 def _fits(slot: Slot, layout: Layout, device: int) -> bool:
@@ -103,17 +32,47 @@ def _setting(kernel: "Kernel", owner: Owner) -> tuple[object, ...]:
     return owner.device(), kernel.block, kernel.tile, kernel.shared
 
 
+def key_of(kernel: "Kernel", owner: Owner, sizes: Shape, arrays: Sequence[Array]) -> Hashable:
+    """Checking a call takes longer than a small launch, so one with a known key is not checked."""
+    for size in sizes:
+        if type(size) is not int and type(size) is not float:  # An array's value may change.
+            return None
+    forms = owner.forms(arrays)
+    return forms and (kernel, sizes, forms, _setting(kernel, owner))
+
+
+def repeat(
+    key: Hashable,
+    owner: Owner,
+    arrays: Sequence[Array],
+    stream: object,
+    numbers: Numbers | None = None,
+    keeps_outcome: bool = True,
+) -> Run | None:
+    """None if the call must go the whole way."""
+    if not (call := recall(key)):
+        return None
+    at, numbers = owner.addresses(arrays, call.written), numbers or call.numbers
+    if stream is None:
+        return call.launch(owner, at, numbers, keeps_outcome)
+    with owner.on(stream, *arrays):
+        return call.launch(owner, at, numbers, keeps_outcome)
+
+
 # A product
 
 
 def call_product(
-    kernel: "Kernel", backend: Backend, A: Array, B: Array, C: Array, sizes: object, stream: object
+    kernel: "Kernel", backend: Backend, A: Array, B: Array, C: Array, sizes: Shape, stream: object
 ) -> Run:
-    M, K, N = dims = check_dims(sizes)
     owner = owner_of(backend, A, B, C)
+    key = key_of(kernel, owner, sizes, (A, B, C))
+    if run := repeat(key, owner, (A, B, C), stream):
+        return run
+    M, K, N = dims = check_dims(sizes)
     with owner.on(stream, A, B, C):
         A, B = _as_matrix(owner, "A", A, M, K), _as_matrix(owner, "B", B, K, N)
-        return multiply(kernel, owner, A, B, _as_matrix(owner, "C", C, M, N), dims)
+        return multiply(kernel, owner, A, B, _as_matrix(owner, "C", C, M, N), dims, key)
 
 
 def _as_matrix(owner: Owner, name: str, value: Array, rows: int, cols: int) -> Array:
@@ -154,6 +113,7 @@ def multiply(
     B: Array,
     C: Array,
     dims: Dims,
+    key: Hashable,
     keeps_outcome: bool = True,
 ) -> Run:
     """C = A · B, for matrices that the owner has taken, of any strides and real type."""
@@ -165,6 +125,7 @@ def multiply(
         return Run(Plan(kernel, owner.backend.device))
     prepare = prepare_product if owner.xp is not np else prepare_product.__wrapped__
     call = prepare(kernel, owner, dims, layouts, _setting(kernel, owner))
+    call.remember(key)
     return call.run(owner, (A, B, C), call.numbers, keeps_outcome)
 
 
@@ -174,7 +135,7 @@ def prepare_product(
     owner: Owner,
     dims: Dims,
     layouts: tuple[Layout, Layout, Layout],
-    setting: tuple[object, ...] = (),
+    setting: tuple[object, ...],
 ) -> Call:
     backend, device = owner.backend, owner.device()
     kernel.check_backend(backend)
@@ -210,23 +171,25 @@ def _clear_addend(kernel: "Kernel", plan: Plan, result: Slot) -> None:
 def call_by_names(
     kernel: "Kernel", backend: Backend, given: Mapping[str, object], stream: object
 ) -> Run:
-    types, task = kernel.types, kernel.task
-    if given.keys() != set(wanted := task.call_names(types)):
+    task, (wanted, array_names, number_parameters) = kernel.task, _names(kernel)
+    if given.keys() != wanted.keys():
         missing = ", ".join(name for name in wanted if name not in given)
         unknown = ", ".join(name for name in given if name not in wanted)
         fault = f"This call lacks {missing}." if missing else f"It takes no {unknown}."
         raise InputError(
             f"{kernel.name} is called by its task's names, as k({'=…, '.join(wanted)}=…). {fault}"
         )
+    numbers = {number.name: number.checked(given[number.name]) for number in number_parameters}
+    values = [given[name] for name in array_names]
+    owner = owner_of(backend, *values)
+    key = key_of(kernel, owner, tuple([given[name] for name in task.names]), values)
+    if run := repeat(key, owner, values, stream, numbers):
+        return run
+
     sizes = task.sizes({name: given[name] for name in task.names})
-    values = {name: given[name] for name, parameter in types.items() if parameter.is_pointer}
-    numbers = {
-        name: types[name].number(name).checked(given[name]) for name in types.keys() - values.keys()
-    }
-    written, owner = task.output_names(types), owner_of(backend, *values.values())
-    with owner.on(stream, *values.values()):
-        arrays = []
-        for name, value in values.items():
+    written, arrays = task.output_names(kernel.types), []
+    with owner.on(stream, *values):
+        for name, value in zip(array_names, values, strict=True):
             if not hasattr(value, "shape") or isinstance(value, np.generic):
                 raise InputError(
                     f"{name} must be an array or a tensor, not {type(value).__name__}."
@@ -235,7 +198,17 @@ def call_by_names(
         prepare = prepare_task if owner.xp is not np else prepare_task.__wrapped__
         layouts = tuple(map(owner.layout, arrays))
         call = prepare(kernel, owner, sizes, layouts, _setting(kernel, owner))
+        call.remember(key)
         return call.run(owner, arrays, numbers)
+
+
+@functools.lru_cache(maxsize=64)
+def _names(kernel: "Kernel") -> tuple[dict[str, None], list[str], list[Number]]:
+    """All that a call must give; those that are arrays; and the numbers that the kernel takes."""
+    types = kernel.types
+    arrays = [name for name in types if types[name].is_pointer]
+    numbers = [types[name].number(name) for name in types if name not in arrays]
+    return dict.fromkeys(kernel.task.call_names(types)), arrays, numbers
 
 
 @functools.lru_cache(maxsize=MOST_PREPARED)

@@ -1,7 +1,7 @@
 """`sgemm` on arrays: a product in one call, for those who want C rather than a lesson."""
 
 import functools
-import math
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -9,12 +9,11 @@ from ..dims import Dims, check_dims
 from ..elements import FLOAT, Array, is_float
 from ..errors import InputError
 from ..kernel import Kernel
-from ..kernel.calling import MOST_PREPARED, multiply, prepare_product
+from ..kernel.call import recall
+from ..kernel.calling import key_of, multiply, repeat
 from ..runtime import backend as backends
 from ..runtime import tensors
-from ..runtime.layout import ALIGNMENT, Layout, dense_layout
 from ..runtime.owners import Owner, owner_of
-from ..runtime.prepared import Prepared
 from .names import as_kernel, rung_named
 
 
@@ -22,6 +21,12 @@ def product(a: Array, b: Array, rung: str | Kernel, stream: object, out: Array) 
     """See `lk.sgemm`. It records nothing for PyTorch."""
     kernel = rung_named(rung).default if isinstance(rung, str) else as_kernel(rung)
     owner = owner_of(backends.current(), a, b, out)
+    if out is None:
+        key = _key(owner, a, b, rung)
+    else:
+        key = key_of(kernel, owner, (), (a, b, out))
+        if repeat(key, owner, (a, b, out), stream, keeps_outcome=False):
+            return out
     with owner.on(stream, a, b, out):
         a, b = owner.take("a", a), owner.take("b", b)
         dims = dims_of(a.shape, b.shape)
@@ -29,10 +34,31 @@ def product(a: Array, b: Array, rung: str | Kernel, stream: object, out: Array) 
         if out is None:
             on_host = isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
             c = out = np.empty(shape, FLOAT) if on_host else owner.empty(shape, FLOAT)
+            key = key if owner.layout(a).dtype == FLOAT else None  # `directly` gives a's type.
         else:
             c = _target(owner, out, shape)
-        multiply(kernel, owner, a, b, c, dims, keeps_outcome=False)
+        multiply(kernel, owner, a, b, c, dims, key, keeps_outcome=False)
     return out
+
+
+def _key(owner: Owner, a: Array, b: Array, rung: str | Kernel) -> Hashable:
+    """A rung's shared kernel never changes, so its name says all."""
+    if isinstance(rung, Kernel):
+        return key_of(rung, owner, (), (a, b))
+    forms = owner.forms((a, b)) if isinstance(rung, str) else None
+    return forms and (rung, forms, owner.device())
+
+
+def directly(owner: Owner, a: Array, b: Array, rung: str | Kernel) -> Array | None:
+    """A product like an earlier one, on the current stream, in the least Python. Else None."""
+    if not (call := recall(_key(owner, a, b, rung))):
+        return None
+    try:
+        c, address = owner.empty_like(a, call.result_shape)
+    except MemoryError:  # `product` names the cause.
+        return None
+    at = (*owner.addresses((a, b)), address)
+    return c if call.launch(owner, at, call.numbers, False) else None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -63,37 +89,3 @@ def _target(owner: Owner, out: Array, shape: tuple[int, int]) -> Array:
             f"{layout.shape}."
         )
     return array
-
-
-def directly(owner: Owner, a: Array, b: Array, rung: str) -> Array | None:
-    """The product of two dense arrays on the GPU, in the least Python. None for any others."""
-    found = _prepared(rung, owner, owner.layout(a), owner.layout(b), owner.device())
-    at_a, at_b = owner.address(a), owner.address(b)
-    if found is None or (at_a | at_b) % ALIGNMENT:
-        return None
-    prepared, shape = found
-    try:
-        c = owner.empty(shape, FLOAT)
-        prepared.run(owner, (at_a, at_b, owner.address(c)), {}, keeps_outcome=False)
-    except MemoryError:  # `product` names the cause.
-        return None
-    return c
-
-
-@functools.lru_cache(maxsize=MOST_PREPARED)
-def _prepared(
-    rung: str, owner: Owner, a: Layout, b: Layout, device: int
-) -> tuple[Prepared, tuple[int, ...]] | None:
-    """The launches and the result's shape, where no array needs a copy or a refusal."""
-    shape = (*a.shape[:-1], *b.shape[1:])
-    if owner.folds and a.by_rows and a.shape:
-        a = dense_layout((math.prod(a.shape[:-1]), a.shape[-1]), a.dtype, a.device)
-    are_matrices = len(a.shape) == len(b.shape) == 2 and a.shape[1] == b.shape[0]
-    if not (are_matrices and a.dtype == b.dtype == FLOAT and a.device == b.device == device):
-        return None
-    dims = dims_of(a.shape, b.shape)
-    if 0 in dims:
-        return None
-    layouts = a, b, dense_layout(dims[::2], FLOAT, device)
-    call = prepare_product(rung_named(rung).default, owner, dims, layouts)
-    return None if call.copies or not call.prepared else (call.prepared, shape)

@@ -7,7 +7,6 @@ import math
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
 from ..errors import InputError
 from ..kernel import Kernel
@@ -26,13 +25,12 @@ def sgemm(a: Any, b: Any, rung: str | Kernel, stream: object, out: Any) -> Any:
         if stream is not None:
             raise InputError("Under torch.compile, lk.sgemm takes no stream=.")
         return _recorded(a, b, rung, out)
-    is_watched = tensors.is_traced(torch) or _needs_operator(a) or _needs_operator(b)
-    if not is_watched and stream is out is None and (c := _directly(a, b, rung)) is not None:
+    if stream is out is None and (c := _directly(a, b, rung)) is not None:
         return c
     for name, value in (("a", a), ("b", b), ("out", out)):
         if isinstance(value, torch.Tensor):
             tensors.check_kind(name, value)
-    if not is_watched:
+    if not (tensors.is_traced(torch) or _needs_operator(a) or _needs_operator(b)):
         return _folded(a, b, rung, stream, out)
     with owner_of(backends.current(), a, b).on(stream, a, b, out):
         return _recorded(a, b, rung, out)
@@ -45,12 +43,6 @@ def _needs_operator(value: Any) -> bool:
 
 
 def _directly(a: Any, b: Any, rung: str | Kernel) -> torch.Tensor | None:
-    if not (type(a) in _PLAIN and type(b) in _PLAIN and type(rung) is str and a.is_cuda):
-        return None
-    if forward_ad._current_level >= 0 or a.is_neg() or b.is_neg() or not backends.has_gpu():
-        return None
-    if a.layout is not torch.strided or b.layout is not torch.strided or a.is_nested or b.is_nested:
-        return None
     return directly(owner_for(backends.current(), True), a, b, rung)
 
 
@@ -58,15 +50,10 @@ def _folded(a: Any, b: Any, rung: str | Kernel, stream: object, out: Any) -> Any
     """With no operator. The leading dimensions of a tensor `a` count as rows."""
     if not isinstance(a, torch.Tensor) or a.ndim == 2:
         c = product(a, b, rung, stream, out)
-        return c if out is not None or isinstance(c, torch.Tensor) else _as_tensor(c)
+        return c if out is not None or isinstance(c, torch.Tensor) else torch.from_dlpack(c)
     with owner_of(backends.current(), a, b, out).on(stream, a, b, out):
-        c = _folded(_as_rows(a, b), b, rung, None, None)
+        c = sgemm(_as_rows(a, b), b, rung, None, None)
         return _deliver(c.view(*a.shape[:-1], c.shape[1]), out)
-
-
-def _as_tensor(array: Any) -> torch.Tensor:
-    """A CuPy array is what a CPU tensor times a CuPy array gives."""
-    return torch.from_dlpack(array)
 
 
 def _as_rows(a: torch.Tensor, b: Any) -> torch.Tensor:

@@ -37,11 +37,6 @@ def layout_of(
     return Layout(shape, dtype, device, by_rows, by_columns, repeats)
 
 
-def dense_layout(shape: tuple[int, ...], dtype: np.dtype, device: int) -> Layout:
-    strides = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    return layout_of(shape, strides, dtype, device)
-
-
 def _is_dense(fastest_first: list[tuple[int, int]], step: int) -> bool:
     for stride, length in fastest_first:
         if stride != step:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, cast
 
@@ -23,11 +23,10 @@ from .streams import Stream, as_cupy_stream, check_stream, external_stream, is_c
 class Owner:
     """CuPy on a GPU, and NumPy in the simulator."""
 
-    folds = False  # Whether a left operand's leading dimensions count as rows
-
     def __init__(self, backend: Backend) -> None:
         self.backend, self.xp = backend, backend.xp
         self._gpu = cast(Gpu, backend)  # The simulator is asked for no stream and no allocation.
+        self._on_gpu: Any = self.xp.ndarray if backend.name == "gpu" else None
         self.device = self.xp.cuda.runtime.getDevice if backend.name == "gpu" else lambda: HOST
 
     def on(self, stream: object, *values: object) -> AbstractContextManager[object]:
@@ -68,9 +67,28 @@ class Owner:
     def address(self, array: Array) -> int:
         return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
+    def forms(self, values: Sequence[Array]) -> tuple[Hashable, ...] | None:
+        """All that `take` would judge them by. None unless each is the owner's own plain array."""
+        kind = self._on_gpu
+        forms: list[Hashable] = []
+        for x in values:
+            if type(x) is not kind:
+                return None
+            forms += x.shape, x.strides, x.dtype, x.data.device_id
+        return tuple(forms)
+
+    def addresses(self, arrays: Sequence[Array], written: Sequence[int] = ()) -> list[int]:
+        """Of arrays that have `forms`. Those at the places `written` are about to change."""
+        return [array.data.ptr for array in arrays]
+
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         """An array for the caller to keep."""
         return self.xp.ndarray(shape, dtype)
+
+    def empty_like(self, array: Array, shape: tuple[int, ...]) -> tuple[Array, int]:
+        """As `empty`, of another array's type; and its address."""
+        result = self.xp.ndarray(shape, array.dtype)
+        return result, result.data.ptr
 
     def temporary(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         """An array that lasts as long as the call."""
@@ -97,12 +115,12 @@ class Owner:
 class TorchOwner(Owner):
     """PyTorch, for a call that has a CUDA tensor. Any array beside it is only a guest."""
 
-    folds = True
-
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
         self._torch = torch = sys.modules["torch"]
         self._cuda = torch.device("cuda")
+        self._plain = (torch.Tensor, torch.nn.Parameter)
+        self._borrowed: dict[int, Stream] = {}
         self._dtypes = functools.cache(lambda dtype: getattr(torch, dtype.name))
 
     @contextlib.contextmanager
@@ -123,6 +141,7 @@ class TorchOwner(Owner):
         if tensors.stream_handle(stream) is not None:
             return tensors.as_cuda_stream(stream)
         handle, cuda = as_cupy_stream(stream).ptr, self._torch.cuda
+        self._borrowed[handle] = stream  # PyTorch aborts if it frees a tensor after the stream.
         return cuda.ExternalStream(handle) if handle else cuda.default_stream()
 
     @contextlib.contextmanager
@@ -147,6 +166,31 @@ class TorchOwner(Owner):
 
     def address(self, array: Array) -> int:
         return array.data_ptr() if isinstance(array, self._torch.Tensor) else super().address(array)
+
+    def forms(self, values: Sequence[Array]) -> tuple[Hashable, ...] | None:
+        torch = self._torch
+        forms: list[Hashable] = []
+        if tensors.is_traced(torch) or torch.autograd.forward_ad._current_level >= 0:
+            return None
+        try:
+            for x in values:
+                if type(x) not in self._plain or x.is_neg():
+                    return None
+                if x.requires_grad and torch.is_grad_enabled():
+                    return None
+                forms += x.shape, x.stride(), x.dtype, x.get_device()
+        except RuntimeError:  # A sparse or nested tensor has no strides.
+            return None
+        return tuple(forms)
+
+    def addresses(self, arrays: Sequence[Array], written: Sequence[int] = ()) -> list[int]:
+        for index in written:
+            self._torch.autograd.graph.increment_version(arrays[index])
+        return [array.data_ptr() for array in arrays]
+
+    def empty_like(self, array: Array, shape: tuple[int, ...]) -> tuple[Array, int]:
+        result = array.new_empty(*shape)  # PyTorch parses this form in half the time of any other.
+        return result, result.data_ptr()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         return self._torch.empty(shape, dtype=self._dtypes(dtype), device=self._cuda)
@@ -180,8 +224,19 @@ class TorchOwner(Owner):
         return external_stream(self._torch._C._cuda_getCurrentRawStream(device))
 
     def allocate(self, size: int, stream: Stream) -> tuple[object, int]:
-        memory = self._torch.empty(size, dtype=self._torch.uint8, device=self._cuda)
-        return memory, memory.data_ptr()
+        allocator = self._torch._C
+        address = allocator._cuda_cudaCachingAllocator_raw_alloc(size, stream.ptr)
+        return _Block(address, allocator._cuda_cudaCachingAllocator_raw_delete), address
+
+
+class _Block:
+    """Memory from PyTorch's allocator. A tensor would take three times as long to make."""
+
+    def __init__(self, address: int, free: Callable[[int], None]) -> None:
+        self._address, self._free = address, free
+
+    def __del__(self) -> None:
+        self._free(self._address)
 
 
 @functools.lru_cache(maxsize=8)
@@ -190,8 +245,9 @@ def owner_for(backend: Backend, is_pytorch: bool = False) -> Owner:
 
 
 def owner_of(backend: Backend, *values: Array) -> Owner:
-    if "torch" in sys.modules:
+    if torch := sys.modules.get("torch"):
+        own = backend.xp.ndarray
         for value in values:
-            if type(value) is not backend.xp.ndarray and tensors.is_tensor(value) and value.is_cuda:
+            if type(value) is not own and isinstance(value, torch.Tensor) and value.is_cuda:
                 return owner_for(backend, True)
     return owner_for(backend)
