@@ -71,6 +71,15 @@ def test_the_worked_task_passes():
     assert lk.verify(names["k"]).ok
 
 
+def test_the_worked_split_k_passes(monkeypatch):
+    page = prose(BOOK / "reference/own-kernels.md")
+    (code,) = (each for each in re.findall(r"```python\n(.*?)```", page, re.S) if ".then(" in each)
+    monkeypatch.chdir(ROOT / "tests/data")
+    names = {"lk": lk}
+    exec(code, names)
+    assert lk.verify(names["k"]).ok
+
+
 def test_the_ptxsim_pages_examples_run(tmp_path, monkeypatch, capsys):
     first, second = re.findall(r"```python\n(.*?)```", prose(BOOK / "reference/ptxsim.md"), re.S)
     names = {}

@@ -37,12 +37,13 @@ def test_it_is_a_linear_layer(leading):
     assert_equal(with_gradients(lambda x, W: lk.sgemm(x, W.T), x, W), theirs)
     with torch.no_grad():
         out = torch.empty_like(theirs[0])
-        assert_equal([lk.sgemm(x, W.T), lk.sgemm(x, W.T, out=out), out], [theirs[0]] * 3)
+        twice = [lk.sgemm(x, W.T) for _ in range(2)]  # The second takes the short way.
+        assert_equal([*twice, lk.sgemm(x, W.T, out=out), out], [theirs[0]] * 4)
 
 
 def test_leading_dimensions_need_not_be_dense():
     x, W = integers(3, 2, 6).transpose(0, 1), integers(6, 4)
-    assert_equal([lk.sgemm(x, W)], [x @ W])
+    assert_equal([lk.sgemm(x, W) for _ in range(2)], [x @ W] * 2)
 
 
 def test_gradients_have_gradients():

@@ -1,5 +1,6 @@
 """`sgemm` on arrays: a product in one call, for those who want C rather than a lesson."""
 
+import copy
 import functools
 from collections.abc import Hashable
 
@@ -43,10 +44,18 @@ def product(a: Array, b: Array, rung: str | Kernel, stream: object, out: Array) 
 
 def _key(owner: Owner, a: Array, b: Array, rung: str | Kernel) -> Hashable:
     """A rung's shared kernel never changes, so its name says all."""
-    if isinstance(rung, Kernel):
-        return key_of(rung, owner, (), (a, b))
-    forms = owner.forms((a, b)) if isinstance(rung, str) else None
-    return forms and (rung, forms, owner.device())
+    if type(rung) is str:
+        forms = owner.forms((a, b))
+        return forms and (rung, forms, owner.device())
+    return key_of(rung, owner, (), (a, b)) if isinstance(rung, Kernel) else None
+
+
+def remember_folded(owner: Owner, a: Array, rows: Array, b: Array, rung: str | Kernel) -> None:
+    """Let `directly` take a dense `a` with leading dimensions, as it takes that as `rows`."""
+    if call := recall(_key(owner, rows, b, rung)):
+        folded = copy.copy(call)
+        folded.result_shape = (*a.shape[:-1], b.shape[1])
+        folded.remember(_key(owner, a, b, rung))
 
 
 def directly(owner: Owner, a: Array, b: Array, rung: str | Kernel) -> Array | None:

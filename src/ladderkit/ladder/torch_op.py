@@ -14,7 +14,7 @@ from ..runtime import backend as backends
 from ..runtime import tensors
 from ..runtime.owners import owner_for, owner_of
 from .names import as_kernel
-from .sgemm import directly, product
+from .sgemm import directly, product, remember_folded
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)  # A subclass may have no memory of its own.
 
@@ -25,8 +25,10 @@ def sgemm(a: Any, b: Any, rung: str | Kernel, stream: object, out: Any) -> Any:
         if stream is not None:
             raise InputError("Under torch.compile, lk.sgemm takes no stream=.")
         return _recorded(a, b, rung, out)
-    if stream is out is None and (c := _directly(a, b, rung)) is not None:
-        return c
+    if stream is out is None:
+        c = directly(owner_for(backends.current(), True), a, b, rung)
+        if c is not None:
+            return c
     for name, value in (("a", a), ("b", b), ("out", out)):
         if isinstance(value, torch.Tensor):
             tensors.check_kind(name, value)
@@ -42,17 +44,16 @@ def _needs_operator(value: Any) -> bool:
     return isinstance(value, torch.Tensor)
 
 
-def _directly(a: Any, b: Any, rung: str | Kernel) -> torch.Tensor | None:
-    return directly(owner_for(backends.current(), True), a, b, rung)
-
-
 def _folded(a: Any, b: Any, rung: str | Kernel, stream: object, out: Any) -> Any:
     """With no operator. The leading dimensions of a tensor `a` count as rows."""
     if not isinstance(a, torch.Tensor) or a.ndim == 2:
         c = product(a, b, rung, stream, out)
         return c if out is not None or isinstance(c, torch.Tensor) else torch.from_dlpack(c)
-    with owner_of(backends.current(), a, b, out).on(stream, a, b, out):
-        c = sgemm(_as_rows(a, b), b, rung, None, None)
+    owner = owner_of(backends.current(), a, b, out)
+    with owner.on(stream, a, b, out):
+        c = sgemm(rows := _as_rows(a, b), b, rung, None, None)
+        if a.is_contiguous():
+            remember_folded(owner, a, rows, b, rung)
         return _deliver(c.view(*a.shape[:-1], c.shape[1]), out)
 
 
@@ -107,7 +108,7 @@ def _recorded(a: Any, b: Any, rung: str | Kernel, out: Any) -> torch.Tensor:
 def operator(a: torch.Tensor, b: torch.Tensor, kernel: str) -> torch.Tensor:
     """`kernel` is a rung's name, or a `Kernel.handle`."""
     rung = Kernel.by_handle.get(kernel, kernel)
-    c = _directly(a, b, rung)
+    c = directly(owner_for(backends.current(), True), a, b, rung)
     return _folded(a, b, rung, None, None) if c is None else c
 
 

@@ -119,6 +119,7 @@ class TorchOwner(Owner):
         super().__init__(backend)
         self._torch = torch = sys.modules["torch"]
         self._cuda = torch.device("cuda")
+        self._forward_mode = torch.autograd.forward_ad
         self._plain = (torch.Tensor, torch.nn.Parameter)
         self._borrowed: dict[int, Stream] = {}
         self._dtypes = functools.cache(lambda dtype: getattr(torch, dtype.name))
@@ -170,7 +171,7 @@ class TorchOwner(Owner):
     def forms(self, values: Sequence[Array]) -> tuple[Hashable, ...] | None:
         torch = self._torch
         forms: list[Hashable] = []
-        if tensors.is_traced(torch) or torch.autograd.forward_ad._current_level >= 0:
+        if tensors.is_traced(torch) or self._forward_mode._current_level >= 0:
             return None
         try:
             for x in values:

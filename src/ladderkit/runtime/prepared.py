@@ -93,6 +93,7 @@ class Prepared:
                 self._packed += [table, *values]
                 self._launches.append((gpu.starter(launch), table.ctypes.data))
         self._aimed_at: tuple[int, ...] = ()
+        self._without_flags = Run(plan, _in_a_graph)
         self._turn = threading.Lock()
 
     def _home(self, buffer: Buffer) -> tuple[int, int]:
@@ -146,7 +147,7 @@ class Prepared:
                 launch(handle, arguments)
         del workspace  # The allocator hands it only to later work on this stream.
         if not keeps_flags:
-            return Run(self._plan, _in_a_graph)
+            return self._without_flags
         return Run(self._plan, functools.partial(self._read_flags, stream, *flags))
 
     def _read_flags(self, stream: Stream, memory: object, address: int) -> np.ndarray:
