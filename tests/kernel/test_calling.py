@@ -11,6 +11,7 @@ from samples import naive
 import ladderkit as lk
 from ladderkit import cli
 from ladderkit.benchmarking import Benchmark
+from ladderkit.errors import InputError
 from ladderkit.problems.extents import Extents
 from ladderkit.runtime.backend import has_gpu
 from ladderkit.runtime.owners import Owner, TorchOwner
@@ -172,6 +173,19 @@ def test_shapes_are_right_at_any_size_and_products_need_no_run_there(name, a, b)
     tried.clear()
     assert extents.at((a, b)) == {"x": LENGTHS[name](a, b)}
     assert not tried or name != "products"
+
+
+def test_flags_and_sizes_that_divide_each_other_need_no_run_at_full_size():
+    def measure(sizes):
+        heads, groups, tokens, _ = tried[:] = sizes
+        if heads % groups:
+            raise InputError("The groups do not divide the heads.")
+        return {"q": (heads, tokens), "k": (groups, tokens)}
+
+    tried = []
+    extents = Extents(measure, [(1, 1, 1, 0), (4, 2, 9, 0)])
+    assert extents.at((32, 8, 12345, 1)) == {"q": (32, 12345), "k": (8, 12345)}
+    assert 12345 not in tried
 
 
 def test_a_task_may_be_written_with_tensors_and_bfloat16():

@@ -13,7 +13,7 @@ from ..plan import Plan
 from ..runtime import backend as backends
 from ..runtime import tensors
 from ..runtime.gpu import Gpu
-from ..runtime.streams import Stream, as_cupy_stream
+from ..runtime.streams import as_cupy_stream
 
 SAMPLE_MS = 0.2  # Shorter calls are timed several at once, so that the events' own cost is small.
 MAX_CALLS = 20
@@ -72,45 +72,59 @@ def time_call(
     if not callable(call):
         raise InputError(f"time_call takes a function, such as `lambda: f(x)`, not {call!r}.")
     check_counts(warmup, repeats)
-    gpu = cast(Gpu, backends.current())
-    cuda = gpu.xp.cuda
-    start, end = cuda.Event(), cuda.Event()
-    known = [stream, tensors.current_stream(), cuda.get_current_stream()]
-    streams = [as_cupy_stream(each) for each in known if each is not None]
+    events = _Events(stream)
 
     def sample(calls: int, head_start: float) -> tuple[float, float]:
         """The GPU's milliseconds and the host's seconds, for each of `calls` calls."""
-        main, *others = _in_use([gpu.last_stream, *streams])
-        with gpu.on(main):
-            hold_gpu(head_start)
+        events.start_after(head_start)
         began = time.perf_counter()
-        start.record(main)
-        for other in others:
-            other.wait_event(start)
         for _ in range(calls):
             call()
-        for other in others:
-            main.wait_event(other.record())
-        end.record(main)
         host = time.perf_counter() - began
-        end.synchronize()
-        return cuda.get_elapsed_time(start, end) / calls, host / calls
+        return events.stop_and_wait() / calls, host / calls
 
     hold_gpu(WAKE_SECONDS)
     for _ in range(warmup):
         call()
     estimate, host = sample(1, 1e-3)
     calls = int(np.clip(SAMPLE_MS / max(estimate, 1e-3), 1, MAX_CALLS))
-    head_start = min(2 * calls * host + 1e-4, 0.05)
-    timed = _in_use([gpu.last_stream, *streams])
+    head_start = min(2 * calls * host + 2e-4, 0.05)
     samples = [sample(calls, head_start)[0] for _ in range(repeats)]
-    if len(_in_use([gpu.last_stream, *timed])) > len(timed):
-        raise InputError("Each call goes to another stream. Make one stream, outside the function.")
+    events.check_streams()
     low, median, high = np.percentile(samples, [25, 50, 75])
     return Timing(float(median), float((high - low) / median))
 
 
-def _in_use(streams: list[Stream]) -> list[Stream]:
-    """Each once, and the default stream last."""
-    distinct = {stream.ptr: stream for stream in streams}
-    return sorted(distinct.values(), key=lambda stream: not stream.ptr)
+class _Events:
+    """Two CUDA events around the work on every stream that is known to be in use."""
+
+    def __init__(self, stream: object) -> None:
+        self._gpu = cast(Gpu, backends.current())
+        cuda = self._gpu.xp.cuda
+        self._start, self._end = cuda.Event(), cuda.Event()
+        known = [stream, tensors.current_stream(), cuda.get_current_stream()]
+        self._known = [as_cupy_stream(each) for each in known if each is not None]
+
+    def start_after(self, seconds: float) -> None:
+        """The GPU is held that long, while the host queues the work."""
+        distinct = {stream.ptr: stream for stream in [self._gpu.last_stream, *self._known]}
+        # The default stream comes last, since it waits for others.
+        self._streams = main, *others = sorted(distinct.values(), key=lambda each: not each.ptr)
+        with self._gpu.on(main):
+            hold_gpu(seconds)
+        self._start.record(main)
+        for other in others:
+            other.wait_event(self._start)
+
+    def stop_and_wait(self) -> float:
+        """The milliseconds since the start."""
+        main, *others = self._streams
+        for other in others:
+            main.wait_event(other.record())
+        self._end.record(main)
+        self._end.synchronize()
+        return float(self._gpu.xp.cuda.get_elapsed_time(self._start, self._end))
+
+    def check_streams(self) -> None:
+        if all(stream.ptr != self._gpu.last_stream.ptr for stream in self._streams):
+            raise InputError("Each call goes to another stream. Make one, outside the function.")

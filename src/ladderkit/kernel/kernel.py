@@ -146,7 +146,7 @@ class Kernel:
         if not isinstance(name, str | None):
             raise InputError(f"name must be a string, not {name!r}.")
         self._shape, self.own_grid, self._entry, self.rows_on = shape, grid, name, rows_on
-        self._overrides = options.as_dict("bind", bind, '{"p": "N"}')
+        self._overrides = options.as_overrides(bind)
         self.tensor_maps = options.as_tensor_maps(tensor_maps)
 
     def _set_source(self, source: str | Path, include: object) -> None:

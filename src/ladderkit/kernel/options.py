@@ -3,6 +3,7 @@
 import inspect
 import math
 import operator
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,6 +31,15 @@ def as_dict(name: str, value: Any, example: str) -> dict[str, Any]:
     except (TypeError, ValueError):
         pass
     raise InputError(f"{name} must be a dict, such as {example}, not {value!r}.")
+
+
+def as_overrides(bind: object) -> dict[str, Any]:
+    """A role with arithmetic in it, such as "M*N", is a formula."""
+    roles = as_dict("bind", bind, '{"p": "N"}')
+    return {
+        name: Formula(role) if isinstance(role, str) and re.search(r"\w\s*[-+*/(]", role) else role
+        for name, role in roles.items()
+    }
 
 
 def input_type(asked: Any, taken: np.dtype | None) -> np.dtype:

@@ -24,33 +24,36 @@ class Extents:
 
     def __init__(self, measure: Callable[[Shape], Shapes], cases: list[Shape]) -> None:
         self.measure = measure
-        self._base = min(cases, key=lambda sizes: (0 in sizes, math.prod(sizes)))
-        self._shapes = measure(self._base)
-        self._powers: dict[int, list[int]] = {}  # For each whole size, its power in each length
-        small = [sizes for sizes in cases if math.prod(sizes) <= _LARGEST_PROBE]
-        try:
-            self._holds = self._fit() and all(map(self._agrees, small))
-        except (InputError, TooLarge):  # It takes only its own cases.
-            self._holds = False
+        smallest, *others = sorted(cases, key=math.prod)
+        small = [smallest, *(sizes for sizes in others if math.prod(sizes) <= _LARGEST_PROBE)]
+        self._holds = any(self._fits(base) and all(map(self._agrees, small)) for base in small)
 
     def at(self, sizes: Shape) -> Shapes:
         return (self._holds and self._predict(sizes)) or self.measure(sizes)
 
-    def _fit(self) -> bool:
-        whole = [axis for axis, size in enumerate(self._base) if isinstance(size, int)]
+    def _fits(self, base: Shape) -> bool:
+        """Double each size of one case in turn, and see which lengths grow."""
+        self._base, self._shapes = base, self.measure(base)
+        self._powers: dict[int, list[int]] = {}  # For a size, its power in each length
+        whole = [axis for axis, size in enumerate(base) if isinstance(size, int)]
         before = _lengths(self._shapes)
-        for axis in whole:
-            after = _lengths(self.measure(self._with(axis, 2 * self._base[axis])))
-            growths = [new / (old or 1) for old, new in zip(before, after, strict=False)]
-            if not self._base[axis] or len(after) != len(before) or set(growths) - set(_POWERS):
-                return False
-            self._powers[axis] = [_POWERS[int(growth)] for growth in growths]
-        doubled = tuple(2 * size if isinstance(size, int) else size for size in self._base)
-        return self._agrees(doubled) and all(all(self._along(axis)) for axis in whole)
+        try:
+            for axis in whole:
+                after = _lengths(self.measure(self._with(axis, 2 * base[axis] or 1)))
+                if after == before:
+                    continue
+                growths = [new / (old or 1) for old, new in zip(before, after, strict=False)]
+                if not base[axis] or len(after) != len(before) or set(growths) - set(_POWERS):
+                    return False
+                self._powers[axis] = [_POWERS[int(growth)] for growth in growths]
+            doubled = tuple(2 * size if isinstance(size, int) else size for size in base)
+            return self._agrees(doubled) and all(all(self._along(axis)) for axis in whole)
+        except (InputError, TooLarge):  # The task does not take such sizes.
+            return False
 
     def _along(self, axis: int) -> Iterator[bool]:
         """Whether the fit holds as one size shrinks to 1, and as it grows."""
-        size = self._base[axis]
+        size = self._base[axis] or 1
         for probe in (1, *(size << power for power in range(2, 21))):
             began = time.thread_time()
             try:

@@ -98,7 +98,7 @@ class Gpu:
         import cupy
 
         self.xp, self._rehearsed = cupy, rehearsed
-        self.last_stream: Stream | None = None  # Of the latest launch, for whoever times it
+        self.last_stream: Stream = None  # Of the latest launch, for whoever times it
         self._cubins = tempfile.TemporaryDirectory(prefix="ladderkit-")
         _ = self.device  # A GPU that cannot be rehearsed is an error at once.
 
