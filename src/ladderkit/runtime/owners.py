@@ -26,8 +26,8 @@ class Owner:
     def __init__(self, backend: Backend) -> None:
         self.backend, self.xp = backend, backend.xp
         self._gpu = cast(Gpu, backend)  # The simulator is asked for no stream and no allocation.
-        self._on_gpu: Any = self.xp.ndarray if backend.name == "gpu" else None
-        self.device = self.xp.cuda.runtime.getDevice if backend.name == "gpu" else lambda: HOST
+        self._on_gpu: Any = None if self.xp is np else self.xp.ndarray
+        self.device = (lambda: HOST) if self.xp is np else self.xp.cuda.runtime.getDevice
 
     def on(self, stream: object, *values: object) -> AbstractContextManager[object]:
         """Within this, work goes to `stream`, or else to the owner's current one."""
