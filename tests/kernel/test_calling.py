@@ -116,6 +116,20 @@ def test_a_call_in_the_wrong_form_is_told_the_right_one(kernel):
         naive()(x, x.T, x, 5, 7, 5, bias=x)
 
 
+def test_a_size_that_only_makes_the_data_may_be_left_out():
+    task = lk.Task(
+        [SIZES | {"spread": 3}],
+        lambda rng, rows, cols, spread: {"x": rng.normal(0, spread, (rows, cols)), "scale": 1},
+        lambda x: {"y": x[:, ::-1]},
+    )
+    kernel = lk.Kernel(SOURCE, 32, grid="rows", params={"ELEMENT": "float"}, task=task)
+    for more in ({}, {"spread": 9}):
+        kernel(x=lk.xp.array(VALUES), y=(y := lk.xp.zeros((5, 7), "f4")), scale=1, **SIZES | more)
+        assert np.array_equal(host(y), VALUES[:, ::-1])
+    with pytest.raises(lk.LadderError, match="lacks rows"):
+        kernel(x=y, y=y, scale=1, cols=7)
+
+
 def test_an_empty_call_does_nothing(kernel):
     x = lk.xp.zeros((0, 7), np.float32)
     assert kernel(x=x, y=x.copy(), scale=1, rows=0, cols=7).ran == "flip"

@@ -171,14 +171,15 @@ def _clear_addend(kernel: "Kernel", plan: Plan, result: Slot) -> None:
 def call_by_names(
     kernel: "Kernel", backend: Backend, given: Mapping[str, object], stream: object
 ) -> Run:
-    task, (wanted, array_names, number_parameters) = kernel.task, _names(kernel)
+    task, (wanted, idle, array_names, number_parameters) = kernel.task, _names(kernel)
     if given.keys() != wanted.keys():
         missing = ", ".join(name for name in wanted if name not in given)
-        unknown = ", ".join(name for name in given if name not in wanted)
-        fault = f"This call lacks {missing}." if missing else f"It takes no {unknown}."
-        raise InputError(
-            f"{kernel.name} is called by its task's names, as k({'=…, '.join(wanted)}=…). {fault}"
-        )
+        unknown = ", ".join(name for name in given if name not in wanted and name not in idle)
+        if missing or unknown:
+            fault = f"This call lacks {missing}." if missing else f"It takes no {unknown}."
+            form = f"k({'=…, '.join(wanted)}=…)"
+            raise InputError(f"{kernel.name} is called by its task's names, as {form}. {fault}")
+    given = {**idle, **given} if idle else given
     numbers = {number.name: number.checked(given[number.name]) for number in number_parameters}
     values = [given[name] for name in array_names]
     owner = owner_of(backend, *values)
@@ -203,12 +204,12 @@ def call_by_names(
 
 
 @functools.lru_cache(maxsize=64)
-def _names(kernel: "Kernel") -> tuple[dict[str, None], list[str], list[Number]]:
-    """All that a call must give; those that are arrays; and the numbers that the kernel takes."""
+def _names(kernel: "Kernel") -> tuple[dict[str, None], Numbers, list[str], list[Number]]:
+    """What a call must give; the sizes that it may leave out; the kernel's arrays and numbers."""
     types = kernel.types
     arrays = [name for name in types if types[name].is_pointer]
     numbers = [types[name].number(name) for name in types if name not in arrays]
-    return dict.fromkeys(kernel.task.call_names(types)), arrays, numbers
+    return dict.fromkeys(kernel.task.call_names(types)), kernel.task.idle_sizes(), arrays, numbers
 
 
 @functools.lru_cache(maxsize=MOST_PREPARED)

@@ -191,6 +191,10 @@ class Task(BaseTask):
     def _extents(self) -> Extents:
         return Extents(lambda sizes: operator.or_(*self._run(sizes)), self.cases)
 
+    def idle_sizes(self) -> dict[str, float]:
+        first = enumerate(by_name(self.cases[0]).items())
+        return {name: size for axis, (name, size) in first if not self._extents.matters(axis)}
+
     def slots(self, types: Types, sizes: Shape) -> list[Slot]:
         small = self.problem(types, min(self.cases, key=math.prod))
         shapes = self._extents.at(sizes)

@@ -31,6 +31,10 @@ class Extents:
     def at(self, sizes: Shape) -> Shapes:
         return (self._holds and self._predict(sizes)) or self.measure(sizes)
 
+    def matters(self, axis: int) -> bool:
+        """Whether that size may change a shape."""
+        return not self._holds or axis in self._powers
+
     def _fits(self, base: Shape) -> bool:
         """Double each size of one case in turn, and see which lengths grow."""
         self._base, self._shapes = base, self.measure(base)

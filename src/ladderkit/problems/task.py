@@ -157,8 +157,13 @@ class BaseTask(ABC):
     # A call on a program's own arrays
 
     def call_names(self, types: Types) -> list[str]:
-        """What a call by names must give: all that the kernel takes, and every size."""
-        return list(dict.fromkeys([*types, *self.names]))
+        """What a call by names must give: all that the kernel takes, and the sizes of arrays."""
+        idle = self.idle_sizes()
+        return list(dict.fromkeys([*types, *(name for name in self.names if name not in idle)]))
+
+    def idle_sizes(self) -> dict[str, float]:
+        """The sizes that shape no array, such as the scale of its data, at their first values."""
+        return {}
 
     def matrix_slots(self, kernel: "Kernel", sizes: Dims) -> tuple[list[Slot], dict[str, float]]:
         """How a call `kernel(A, B, C, M, K, N)` hands over its matrices, and its other numbers."""
