@@ -10,7 +10,8 @@ from .counting.counts import LaunchCounts
 from .errors import ArgumentError, Fault, Stop
 from .execution.arguments import Argument
 from .execution.code import Code, load_code
-from .execution.launch import MAX_WORK, Launch
+from .execution.launch import MAX_WORK, SMS, Launch, Options
+from .execution.orders import run_in_orders
 from .ptx.parser import parse
 from .source import Source
 
@@ -83,6 +84,8 @@ class Module:
         count: bool | Counters = True,
         whole_tiles: bool = False,
         max_work: int = MAX_WORK,
+        sms: int = SMS,
+        find_nan: bool = False,
     ) -> Result:
         """Run a kernel on NumPy arrays, in place.
 
@@ -98,12 +101,21 @@ class Module:
             count: Whether to count. Launches that are given one `Counters` add up.
             whole_tiles: No block is at an edge of the data, so no message blames an edge.
             max_work: Past this it raises `TooLarge`. The default is a minute or two.
+            sms: The GPU's SMs, which limit how many blocks can wait for each other.
+            find_nan: The result's `suspicion` is the line that made a NaN or an infinity, if one
+                reaches global memory. That is slower.
         """
         counters = Counters() if count is True else count or None
-        launch = Launch(self._code(kernel), grid, block, shared, check, counters, whole_tiles)
-        launch.bind(args, names, self._variables)
+        options = Options(check, whole_tiles, max_work, sms, find_nan)
+
+        def bound(counters: Counters | None = None) -> Launch:
+            launch = Launch(self._code(kernel), grid, block, shared, options, counters)
+            launch.bind(args, names, self._variables)
+            return launch
+
+        launch = bound(counters)
         try:
-            launch.run(max_work)
+            run_in_orders(launch, bound)
         except Stop as stop:
             return Result(stop.fault, None, launch.first_reads, launch.suspicion, launch.work)
         counts = counters.totals(launch.shared_bytes) if counters else None

@@ -45,7 +45,9 @@ def demangle(symbol: str) -> str:
     if function := re.match(r"_Z(\d+)(\w+)", symbol):
         return function[2][: int(function[1])]
     if symbol.startswith("_Z"):
-        for found in re.finditer(r"(?<=\D)(?=(\d+)([A-Za-z_]\w*))", symbol):
+        # An E ends the function's part, whose digits may look like the length of a name.
+        before = "E" if symbol.startswith("_ZZ") else r"\D"
+        for found in re.finditer(rf"(?<={before})(?=(\d+)([A-Za-z_]\w*))", symbol):
             length, rest = int(found[1]), found[2]
             if length <= len(rest) and re.fullmatch(r"E?|_\d+|__\d+_", rest[length:]):
                 return rest[:length]

@@ -53,6 +53,7 @@ class Simulator:
         count: A run's `simulated` has the counts of its main launch.
         device: The GPU whose limits it keeps to.
         total_work: A limit on all its launches together, in ptxsim's units.
+        find_nan: A run's `suspicion` is the line that made a NaN or an infinity.
     """
 
     name = "sim"
@@ -64,9 +65,10 @@ class Simulator:
         count: bool = False,
         device: Device = SIMULATED,
         total_work: int | None = None,
+        find_nan: bool = False,
     ) -> None:
         self.check, self.count, self.device = check, count, device
-        self._work_left = total_work
+        self._work_left, self._find_nan = total_work, find_nan
         self._modules: dict[Program, tuple[ptxsim.Module, str]] = {}
 
     def run(self, plan: Plan, arrays: Arrays, numbers: Numbers, whole_tiles: bool = False) -> Run:
@@ -122,6 +124,8 @@ class Simulator:
             count=counters or False,
             whole_tiles=whole_tiles,
             max_work=ptxsim.MAX_WORK if self._work_left is None else self._work_left,
+            sms=self.device.sms,
+            find_nan=self._find_nan,
         )
         if result.fault:
             raise KernelFault(Fault(**vars(result.fault)))

@@ -58,6 +58,11 @@ class LoopWatch:
             self._progressed = True
         self._walked[instruction] = place
 
+    def resumed(self, others_work: int, has_news: bool) -> None:
+        """Its threads have stood aside. That is not held against them, and a new flag is hope."""
+        self._last_progress = (self._last_progress[0], self._last_progress[1] + others_work)
+        self._progressed |= has_news
+
     def is_stuck_after_trip(self, threads: int) -> bool:
         self.trips += 1
         if self._progressed or threads < self._fewest or self.trips <= FIRST_SAMPLE:

@@ -18,7 +18,13 @@ class Rival(NamedTuple):
 
 
 def cause_of_race(
-    later: Instruction, verb: str, thread: int, rival: Rival, block_size: int, source: Source
+    later: Instruction,
+    verb: str,
+    thread: int,
+    rival: Rival,
+    block_size: int,
+    source: Source,
+    has_flags: bool,
 ) -> tuple[str, str]:
     """What lies between the two accesses, and a question for the reader."""
     earlier, gap = rival.instruction, "with no barrier in between"
@@ -35,6 +41,12 @@ def cause_of_race(
             "stage's barrier, or its release, missing or on the wrong parity?"
         )
     if thread // block_size != rival.thread // block_size:
+        if has_flags and "reads" in (verb, rival.verb):
+            return "and no flag or ticket orders the two blocks", (
+                "The first block needs __threadfence() and __syncthreads() before it signals. The "
+                "second must wait for that very signal, in a loop or by drawing the last ticket, "
+                "and then __syncthreads(). Which of these is missing?"
+            )
         cure = "every access must be atomic, even one that clears" if is_atomic else "use an atomic"
         return (
             "and nothing orders two blocks",

@@ -12,6 +12,7 @@ import numpy as np
 from ..ptx.parser import Instruction
 from ..state.memory import Access, Allocation
 from ..state.threads import WARP
+from .early_reads import EarlyRead
 from .race_causes import Rival
 from .reports import Detection
 
@@ -31,7 +32,7 @@ class Order:
         self._launch, self._first = resident.launch, resident.first_thread
         self._size, self._block_size = resident.size, resident.launch.shape.block_size
         self._barrier = np.zeros(resident.size // self._block_size, int)
-        self._acquired = np.zeros_like(self._barrier)
+        self._handovers = resident.handovers
         self._cluster_size = resident.launch.shape.cluster_size
         self._warps = np.zeros((resident.size // WARP, self._cluster_size // WARP), int)
         self._lanes: Array | None = None  # Needed only once part of a warp synchronises.
@@ -74,12 +75,6 @@ class Order:
     def leave(self, warp: int, brought: list[Array]) -> None:
         self._warps[warp] = np.max([self._warps[warp], *brought], axis=0)
 
-    def release(self, ids: Array) -> None:
-        self._launch.released[(self._first + ids) // self._block_size] = self._launch.now
-
-    def acquire(self, ids: Array) -> None:
-        self._acquired[ids // self._block_size] = self._launch.now
-
     def unordered(self, stamps: Array, ids: Array) -> Array | None:
         """Which stamps could be simultaneous with what the thread of their column does now."""
         suspect = (stamps != 0) & (stamps >> 32 != ids + self._first)
@@ -93,10 +88,12 @@ class Order:
         seen = np.maximum(seen, self._barrier[block] * (block == other_block))
         if self._lanes is not None:
             seen = np.maximum(seen, self._lanes[me, other % WARP] * (me // WARP == other // WARP))
-        # A fence there and an atomic here since: taken on trust to be a lock or a flag.
-        fence = self._launch.released[other_block + self._first // self._block_size]
-        handed_over = np.minimum(fence, self._acquired[block])
-        suspect[suspect] = then > np.maximum(seen, handed_over)
+        racing = then > seen
+        if racing.any():
+            handed_over = then[racing] <= self._handovers.seen(me[racing], stamps[racing] >> 32)
+            self._launch.handed_over |= bool(handed_over.any())
+            racing[racing] = ~handed_over
+        suspect[suspect] = racing
         return suspect if suspect.any() else None
 
     def warp_synced_since(self, stamps: Array, ids: Array) -> Array:
@@ -152,6 +149,7 @@ class History:
         self.in_flight: Array | None = None  # The stamp of a cp.async not yet waited for.
         self.readers: Visitors | None = None
         self.atomics: Visitors | None = None
+        self.observer: Array | None = None  # The stamp of an atomic read of the latest value
 
 
 class Races:
@@ -159,6 +157,7 @@ class Races:
         self._resident = resident
         self._launch = resident.launch
         self.order = Order(resident)
+        self._early_races: dict[object, Detection] = {}
         self._first_races: dict[object, tuple[object, Callable[[int], Detection]]] = {}
 
     def barrier(self, blocks: Array) -> None:
@@ -187,21 +186,28 @@ class Races:
             racing = self.order.unordered(writers, access.ids)
             if racing is not None:
                 rivals = writers * (racing & ~self._stored_the_same(history, access, writers))
-        if history.atomics and not atomic:
-            for others in history.atomics.at(cells):
+        if not atomic:
+            for others in self._atomics_at(history, access):
                 if (racing := self.order.unordered(others, access.ids)) is not None:
                     rivals = np.where(racing, others, 0 if rivals is None else rivals)
         if history.in_flight is not None and (copies := history.in_flight.take(cells)).any():
             rivals = np.where(copies, -copies, 0 if rivals is None else rivals)
 
-        if atomic:
-            self.order.acquire(access.ids)
-        elif not (access.instruction.is_engine and allocation.space == "shared"):  # See `Engines`.
-            history.readers = history.readers or Visitors(allocation.cells)
-            keep = slice(None) if rivals is None else rivals.ravel() == 0
+        early = None
+        if self._launch.early_reads.known:
+            threads, taints = stamps[0] >> 32, self._resident.taints
+            early = self._launch.early_reads.poison(access, threads, self._launch.now, taints)
+
+        if atomic and access.verb == "reads":
+            self._resident.handovers.load(access)
+            self._observe(history, access, stamps)
+        elif not atomic and not (access.instruction.is_engine and allocation.space == "shared"):
+            history.readers = history.readers or Visitors(allocation.cells)  # Else see `Engines`.
+            marks = [mark.ravel() for mark in (rivals, early) if mark is not None]
+            keep = ~np.any(marks, axis=0) if marks else slice(None)
             history.readers.add(cells.ravel()[keep], stamps.ravel()[keep])
         if rivals is None or not rivals.any():
-            return None
+            return early
         (rows, columns), now = np.nonzero(rivals), self._launch.now
         found, at = rivals[rows, columns], access.instruction
 
@@ -215,7 +221,30 @@ class Races:
         rivals[rows, columns] = self._resident.taints.issue(
             (at, "race"), len(rows), explain if callers == at.callers else lambda n: first(0)
         )
-        return rivals
+        return rivals if early is None else np.maximum(rivals, early)
+
+    def _observe(self, history: History, access: Access, stamps: Array | int) -> None:
+        if history.observer is None:
+            history.observer = np.zeros(access.allocation.cells, int)
+        history.observer[access.cells] = stamps
+
+    def _atomics_at(self, history: History, access: Access) -> list[Array]:
+        """Those that have changed these cells, unless this thread knows how they all came out.
+
+        So the block that draws the last ticket may reset the counter with a plain store.
+        """
+        if not history.atomics:
+            return []
+        stamps = history.atomics.at(access.cells)
+        if history.observer is None or not (is_over := history.observer[access.cells] != 0).any():
+            return stamps
+        unseen = self.order.unordered(history.observer[access.cells], access.ids)
+        is_over &= True if unseen is None else ~unseen
+        is_over &= access.allocation.space == "global"  # Within a block, a barrier is the way.
+        self._launch.handed_over |= bool(is_over.any())
+        blocks = (access.ids + self._resident.first_thread) // self._launch.shape.block_size
+        size = self._launch.shape.block_size
+        return [each * ~(is_over & ((each >> 32) // size != blocks)) for each in stamps]
 
     def _stored_the_same(self, history: History, access: Access, writers: Array) -> Array:
         """Whether the reader, or a warp-mate since synchronised with, stored this very value."""
@@ -238,8 +267,9 @@ class Races:
         history, stamps = self._begin(access)
         if is_atomic(access.instruction, allocation):
             self._atomic(access, history, stamps, changed)
+            self._resident.handovers.store(access, changed)
             return
-        self._check(access, history, changed, history.atomics)
+        self._check(access, history, changed, self._atomics_at(history, access))
         if history.cowriters is not None:
             history.cowriters[cells[changed]] = 0
         self._sign(access, history, stamps, changed, ~overwritten)
@@ -255,7 +285,19 @@ class Races:
     def replace(self, access: Access) -> None:
         """A TMA load. It must come after the threads' accesses; `Engines` guards it from then."""
         history, _ = self._begin(access)
-        self._check(access, history, np.ones(access.cells.shape, bool), history.atomics)
+        changed = np.ones(access.cells.shape, bool)
+        self._check(access, history, changed, self._atomics_at(history, access))
+
+    def update(self, access: Access, changed: Array | None, is_read: bool) -> None:
+        """An `atom` or a `red`. `changed` is None for a float sum, which signals nothing."""
+        if access.allocation.space == "local":
+            return
+        history, stamps = self._begin(access)
+        self._atomic(access, history, stamps, np.ones(access.cells.shape, bool))
+        if changed is not None:
+            self._resident.handovers.update(access, changed, is_read)
+        if is_read:
+            self._observe(history, access, stamps)
 
     def _sign(
         self, access: Access, history: History, stamps: Array, changed: Array, stored: Array
@@ -272,26 +314,49 @@ class Races:
             np.bitwise_or.at(history.cowriters, cells[also], self._bits(stamps[also] >> 32))
 
     def _atomic(self, access: Access, history: History, stamps: Array, changed: Array) -> None:
-        self._check(access, history, changed, None)
+        self._check(access, history, changed, [])
+        if history.observer is not None:
+            history.observer[access.cells[changed]] = 0
         history.atomics = history.atomics or Visitors(access.allocation.cells)
         history.atomics.add(access.cells[changed], stamps[changed])
 
     def _check(
-        self, access: Access, history: History, changed: Array, atomics: Visitors | None
+        self, access: Access, history: History, changed: Array, atomics: list[Array]
     ) -> None:
         """Look for an earlier access that a change to these cells is not ordered after."""
         if self._resident.has_race:
             return
         cells = access.cells
-        earlier = [] if history.writer is None else [history.writer.take(cells)]
-        for visitors in filter(None, (history.readers, atomics)):
-            earlier = visitors.at(cells) + earlier
+        earlier = atomics + (history.readers.at(cells) if history.readers else [])
+        earlier += [] if history.writer is None else [history.writer.take(cells)]
         if earlier:
             stamps = np.array(earlier) * changed
             if (racing := self.order.unordered(stamps, access.ids)) is not None:
-                self._note_first(access, next(stamp for stamp in stamps * racing if stamp.any()))
+                self._note_rivals(access, stamps * racing)
         if history.in_flight is not None:
             self._note_first(access, -history.in_flight.take(cells) * changed)
+
+    def _note_rivals(self, access: Access, rivals: Array) -> None:
+        """A thread's read is only listed, since its value may be dropped."""
+        times, now = rivals & _TIME, self._launch.now
+        found, firsts = np.unique(times, return_index=True)
+        for first, time in sorted(zip(firsts.tolist(), found.tolist(), strict=True)):
+            instruction, verb = self._launch.events[time - 1]
+            if not time:
+                continue
+            layer, row, column = np.unravel_index(first, rivals.shape)
+            is_read = verb == "reads" and not instruction.is_engine
+            if not is_read or access.instruction.is_engine:
+                self._note_first(access, rivals[layer] * (times[layer] == time))
+                return
+            pair = (instruction.place, access.instruction.place, access.allocation)
+            if pair not in self._early_races:
+                rival = int(rivals[layer, row, column])
+                self._early_races[pair] = self._explain(access, int(row), int(column), rival, now)
+            rows, columns = np.nonzero((times == time).any(axis=0))
+            cells, chosen = np.unique(access.cells[rows, columns], return_index=True)
+            writers = access.ids[columns[chosen]] + self._resident.first_thread
+            self._launch.early_reads.add(time, EarlyRead(self._early_races[pair], cells, writers))
 
     def _note_first(self, access: Access, rivals: Array) -> None:
         for row, column in np.argwhere(rivals)[:1]:

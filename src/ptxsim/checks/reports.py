@@ -71,8 +71,8 @@ class Detection:
 
 
 class Reporter:
-    def __init__(self, source: Source, shape: Shape, whole_tiles: bool) -> None:
-        self._source, self._shape = source, shape
+    def __init__(self, source: Source, shape: Shape, whole_tiles: bool, has_flags: bool) -> None:
+        self._source, self._shape, self._has_flags = source, shape, has_flags
         self._why_unfilled = _WHICH_STORE if whole_tiles else _AT_AN_EDGE
 
     def detection(
@@ -203,7 +203,9 @@ class Reporter:
         self, access: "Access", offset: int, thread: int, rival: Rival, time: int
     ) -> Detection:
         later, earlier, size = access.instruction, rival.instruction, self._shape.block_size
-        gap, cause = cause_of_race(later, access.verb, thread, rival, size, self._source)
+        gap, cause = cause_of_race(
+            later, access.verb, thread, rival, size, self._source, self._has_flags
+        )
         element, _ = self._element(access.allocation, offset, access.size)
         verb = "overwrites" if (access.verb, rival.verb) == ("writes", "reads") else access.verb
         did = "fills" if rival.verb == "copies" else rival.verb
@@ -309,15 +311,22 @@ class Reporter:
             cause = "Is it set on every path, also where a loop runs no times?"
         return replace(detection, what=what, cause=cause)
 
-    def hang(self, loop: Instruction, thread: int, trips: int) -> Detection:
-        return self.detection(
-            "hang",
-            loop,
-            f"{self._shape.name(thread)} has been round this loop {trips:,} times, with no end "
-            "in sight.",
+    def hang(
+        self, loop: Instruction, thread: int, trips: int, polls: bool, unstarted: int
+    ) -> Detection:
+        cause = (
             "Does the counter advance on every path, and can it step over the value that should "
-            "stop it?",
+            "stop it?"
         )
+        if polls and unstarted:
+            cause = (
+                f"{unstarted:,} of the {self._shape.blocks:,} blocks cannot start until others "
+                "end, as the GPU is full. Does it wait for one of those?"
+            )
+        elif polls:
+            cause = f"If it waits for a flag or a lock, does anyone store that value? {cause}"
+        what = f"has been round this loop {trips:,} times, with no end in sight."
+        return self.detection("hang", loop, f"{self._shape.name(thread)} {what}", cause)
 
     def aborted(self, instruction: Instruction, thread: int, what: str) -> Detection:
         return self.detection(

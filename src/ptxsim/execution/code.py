@@ -1,12 +1,19 @@
 """From PTX to decoded basic blocks, with what a launch needs to know about them."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ..errors import ArgumentError, NotSimulated
 from ..instructions.table import decode
-from ..ptx.flow import BasicBlock, arrange, reads_and_writes, registers_in
+from ..ptx.flow import (
+    BasicBlock,
+    arrange,
+    is_release,
+    reads_and_writes,
+    register_names,
+    registers_in,
+)
 from ..ptx.linker import Linked
 from ..ptx.operands import TYPES
 from ..ptx.parser import Instruction, Literal, Parsed, parse
@@ -68,6 +75,14 @@ class Code:
             for instruction in basic_block.instructions
             if not {"test_wait", "try_wait"}.isdisjoint(instruction.modifiers)
         }
+        self.global_polls = {
+            basic_block.loop
+            for basic_block in self._with(self._reads_a_signal)
+            if basic_block.loop and basic_block.loop not in self.mbarrier_waits
+        }
+        # Where a block that is made to lag is held: before it can signal.
+        self.lag_points = self._with(is_release) or self._with(self._reads_a_signal)
+        self.has_flags = bool(self.lag_points)
         self.largest_count = max(set(_counts(instructions)) - set(self.variables), default=0)
         lasting = frozenset().union(*(basic_block.live for basic_block in self.basic_blocks))
         held = len(lasting) + max(
@@ -79,6 +94,21 @@ class Code:
         self.bytes_per_thread = 8 * held + local * (1 + 8 // self.cell["local"])
         self.static_shared = sum(
             variable.size or 0 for variable in self.variables.values() if variable.space == "shared"
+        )
+
+    def _with(self, test: Callable[[Instruction], bool]) -> set[BasicBlock]:
+        return {each for each in self.basic_blocks if any(map(test, each.instructions))}
+
+    def _reads_a_signal(self, instruction: Instruction) -> bool:
+        """Whether it may be reading another block's flag, ticket or lock."""
+        if instruction.spaces and "global" not in instruction.spaces:
+            return False
+        if instruction.opcode == "atom":
+            return not self.registers_read.isdisjoint(register_names(instruction.operands[0]))
+        modifiers = instruction.modifiers
+        is_flag = "volatile" in modifiers and not modifiers[-1].startswith("f")
+        return instruction.opcode == "ld" and (
+            is_flag or bool({"relaxed", "acquire"} & {*modifiers})
         )
 
     def loop_start(self, latch: BasicBlock) -> Instruction:

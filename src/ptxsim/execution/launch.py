@@ -2,13 +2,16 @@
 
 import math
 import operator
+from collections import deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from ..checks.early_reads import EarlyReads
 from ..checks.reports import Reporter
 from ..counting.counters import Counters
-from ..errors import ArgumentError, Fault, LaunchError, NotSimulated, TooLarge
+from ..errors import ArgumentError, Fault, LaunchError, NotSimulated, Stop, TooLarge
 from ..ptx.addresses import argument_address
 from ..ptx.flow import BasicBlock
 from ..ptx.parser import Instruction
@@ -37,7 +40,31 @@ MAX_SHARED_BYTES = 232_448  # Of one block, on the H100 and B200
 MAX_ARRAY_BYTES = 2**26  # The checks keep ten times as much beside them.
 _RESIDENT_THREADS = 2**14  # Enough to hide Python's overhead, and few enough to stay in cache.
 _RESIDENT_BYTES = 2**27
+_WAITING_BYTES = 2**31  # For all the blocks that wait for each other
 _MAX_CLUSTER = 8
+SMS = 132  # The H100's
+_SM_THREADS, _SM_BLOCKS, _SM_SHARED_BYTES = 2048, 32, 233_472  # The most that any GPU has
+
+
+class Options(NamedTuple):
+    """See `Module.launch`."""
+
+    check: bool
+    whole_tiles: bool
+    max_work: int
+    sms: int
+    find_nan: bool
+
+
+class Snapshot:
+    """The contents of some arrays."""
+
+    def __init__(self, arrays: list[Array]) -> None:
+        self._saved = [(array, array.copy()) for array in arrays if array.flags.writeable]
+
+    def restore(self) -> None:
+        for array, saved in self._saved:
+            array[...] = saved
 
 
 class Launch:
@@ -49,9 +76,8 @@ class Launch:
         grid: int | Sequence[int],
         block: int | Sequence[int],
         shared: int,
-        check: bool,
-        counters: Counters | None,
-        whole_tiles: bool,
+        options: Options,
+        counters: Counters | None = None,
     ) -> None:
         if not isinstance(shared, int | np.integer) or shared < 0:
             raise ArgumentError(f"shared must be a number of bytes, not {shared!r}.")
@@ -59,17 +85,23 @@ class Launch:
         cluster = math.prod(self.code.cluster)
         self.shape = Shape(_three("grid", grid), _three("block", block), shared, cluster)
         self._refuse_bad_shape()
-        self.check, self.counters = check, counters
-        self.report = Reporter(code.source, self.shape, whole_tiles)
+        self.check, self.find_nan, self.counters = options.check, options.find_nan, counters
+        self.report = Reporter(code.source, self.shape, options.whole_tiles, code.has_flags)
+        self._sms = options.sms
         self.allocations: list[Allocation] = []
         self._arrays: dict[tuple[int, int], Allocation] = {}  # By address and size on the host
         self._scratch: dict[Scratch, Allocation] = {}
         self.array_elements = 0
         self.largest_count = self.code.largest_count  # The longest loop that anyone has asked for.
         self.events: list[tuple[Instruction, str]] = []  # The checked accesses; also the clock.
-        self.released = np.zeros(self.shape.blocks, int)  # When each block last ran a fence.
+        self.early_reads = EarlyReads()
+        self.handed_over = False  # Some access was safe only thanks to a flag, ticket or lock.
+        self.signals = 0  # Stores so far that a waiting loop may be waiting for
+        self.laggard: int | None = None  # Of the clusters that are held, the one that goes last
+        self._started = 0  # Blocks
+        self._running: deque[ResidentBlocks] = deque()
         self.work = 0  # The basic blocks' effort, for each thousand resident threads
-        self.max_work = MAX_WORK
+        self.max_work = options.max_work
         self.prints = 0
         self.first_reads: dict[str, int | None] = {}  # For each global array, the line
         self.suspicion: Fault | None = None  # What would explain a wrong result, if there is one
@@ -159,6 +191,9 @@ class Launch:
             return self._encode_struct(name, value, size)
         if maps := tensor_maps_in(value):
             encoded = b"".join(each.encode(self._array(name, each.matrix).base) for each in maps)
+            if size == 8:  # The kernel takes a pointer, so the maps lie in global memory.
+                in_memory = self._array(f"the tensor map {name}", np.frombuffer(encoded, np.uint8))
+                return as_bytes(name, in_memory.base, size)
             if len(encoded) != size:
                 raise ArgumentError(f"{name} has {size} bytes, where a tensor map has 128.")
             return encoded
@@ -210,31 +245,75 @@ class Launch:
             self._scratch[scratch] = allocation
         return allocation
 
-    def run(self, max_work: int) -> None:
-        shape, shared, self.max_work = self.shape, self.shared_bytes, max_work
+    def snapshot(self) -> Snapshot:
+        """Of all that a run changes, for its caller."""
+        marks = [scratch.is_written for scratch in self._scratch]
+        return Snapshot([allocation.data for allocation in self.allocations] + marks)
+
+    def run(self) -> None:
         if self.counters:
-            self.counters.blocks += shape.blocks
-        block_bytes = shape.block_size * self.code.bytes_per_thread + shared * (
-            1 + 56 // self.code.cell["shared"]
-        )
-        if block_bytes > 4 * _RESIDENT_BYTES:
-            raise TooLarge(f"The local arrays of {self.code.name} are too large for the simulator.")
-        step = min(_RESIDENT_THREADS // shape.block_size, _RESIDENT_BYTES // (block_bytes or 1))
-        step = max(1, step // shape.cluster) * shape.cluster
-        with np.errstate(all="ignore"):
-            for first in range(0, shape.blocks, step):
-                if first and self.work * shape.blocks / first > self.max_work:
-                    raise TooLarge(
-                        f"{self.code.name} has too much work for the simulator: of its "
-                        f"{shape.blocks:,} blocks, about {self.max_work * first // self.work:,} "
-                        "would do."
-                    )
-                resident = ResidentBlocks(self, first, min(step, shape.blocks - first))
-                resident.run()
-                vars(resident).clear()  # Its parts point back at it, and would linger.
+            self.counters.blocks += self.shape.blocks
+        try:
+            with np.errstate(all="ignore"):
+                self._run_blocks()
+        except TooLarge:
+            if self.early_reads.first_new:
+                raise Stop(self.early_reads.first_new.fault) from None
+            raise
         for scratch, allocation in self._scratch.items():
             assert allocation.poison is not None
-            scratch.is_written = allocation.poison[allocation.cell_of_each_byte()] == 0
+            scratch.is_written[...] = allocation.poison[allocation.cell_of_each_byte()] == 0
+
+    def _run_blocks(self) -> None:
+        """A batch at a time. While one waits, more are started, as far as a GPU has room."""
+        shape, running = self.shape, self._running
+        if self._block_bytes() > 4 * _RESIDENT_BYTES:
+            raise TooLarge(f"The local arrays of {self.code.name} are too large for the simulator.")
+        step = min(_RESIDENT_THREADS // shape.block_size, _RESIDENT_BYTES // self._block_bytes())
+        while running or self._started < shape.blocks:
+            room = min(self._room_on_gpu(), self._room_here()) if running else step
+            blocks = min(step, room, shape.blocks - self._started)
+            if blocks := max(blocks // shape.cluster, not running) * shape.cluster:
+                self._refuse_too_much_work()
+                running.appendleft(ResidentBlocks(self, self._started, blocks))
+                self._started += blocks
+            if running[0].run():
+                vars(running.popleft()).clear()  # Its parts point back at it, and would linger.
+            else:
+                running.rotate(-1)
+
+    def _block_bytes(self) -> int:
+        shared = self.shared_bytes * (1 + 56 // self.code.cell["shared"])
+        return self.shape.block_size * self.code.bytes_per_thread + shared or 1
+
+    def _room_on_gpu(self) -> int:
+        """For how many more blocks, at best: registers are not known until PTX is assembled."""
+        size = self.shape.block_size
+        each = min(_SM_BLOCKS, _SM_THREADS // size, _SM_SHARED_BYTES // (self.shared_bytes or 1))
+        alive = sum(len(np.unique(batch.alive.ids // size)) for batch in self._running)
+        return max(0, self._sms * each - alive)
+
+    def _room_here(self) -> int:
+        held = sum(batch.size for batch in self._running) // self.shape.block_size
+        return max(0, _WAITING_BYTES // self._block_bytes() - held)
+
+    def unstarted(self) -> int:
+        """The blocks that a GPU would have no room for either, while these wait."""
+        left = self.shape.blocks - self._started
+        if left and self._room_here() < self.shape.cluster <= self._room_on_gpu():
+            raise TooLarge(
+                f"The blocks of {self.code.name} wait for each other, and the simulator can hold "
+                f"only {self._started:,} of them at once. Use a smaller grid."
+            )
+        return left
+
+    def _refuse_too_much_work(self) -> None:
+        blocks, done = self.shape.blocks, self._started
+        if done and not self._running and self.work * blocks / done > self.max_work:
+            raise TooLarge(
+                f"{self.code.name} has too much work for the simulator: of its {blocks:,} blocks, "
+                f"about {self.max_work * done // self.work:,} would do."
+            )
 
     def spend(self, basic_block: BasicBlock, group: Group) -> None:
         self.work += basic_block.effort * (1 + len(group.mask) // 1024)

@@ -9,6 +9,7 @@ import numpy as np
 from ..checks import engine_reports
 from ..checks.clues import clue_to_unset
 from ..checks.engines import Engines
+from ..checks.handovers import Handovers
 from ..checks.hangs import SAMPLE_EVERY, LoopWatch
 from ..checks.races import Races
 from ..checks.reports import Detection
@@ -23,12 +24,14 @@ from ..state.jobs import MBarrier
 from ..state.memory import Access, Allocation, Memory
 from ..state.registers import UNSET, Registers, Taints
 from ..state.threads import Group
+from . import nans
 
 if TYPE_CHECKING:
     from .launch import Launch
 
 Array = np.ndarray
 _MAX_IDLE_POLLS = 256
+_POLLS_IN_A_TURN = 4
 
 
 class ResidentBlocks:
@@ -44,6 +47,7 @@ class ResidentBlocks:
         self.taints = Taints()
         self.registers = Registers(self)
         self.memory = Memory(self, [*launch.allocations, *self._private_arrays()])
+        self.handovers = Handovers(self)
         self.races = Races(self)
         self.barriers = Barriers(self)
         self.mbarriers: dict[tuple[int, int], MBarrier] = defaultdict(MBarrier)  # By block, address
@@ -54,6 +58,9 @@ class ResidentBlocks:
         self._loops: dict[BasicBlock | None, LoopWatch] = {}
         self._ready = {launch.code.basic_blocks[0]: self.group}
         self._polling: dict[BasicBlock, Group] = {}
+        self._asides: dict[BasicBlock, tuple[int, int]] = {}  # The work and signals then, by loop
+        self._lagging: dict[BasicBlock, Group] = {}
+        self._laggard_is_left = False
         self.idle_polls = 0  # Tests of an mbarrier since anybody last got anywhere.
         self._have_polled = False
         self._detection: Detection | None = None
@@ -87,14 +94,38 @@ class ResidentBlocks:
             if variable.space in sharing
         ]
 
-    def run(self) -> None:
-        while self._ready or self._resume():
+    def run(self) -> bool:
+        """Whether they have ended. If not, they seem to be waiting for other blocks."""
+        launch, polls = self.launch, 0
+        while True:
+            if not self._ready:
+                polls += any(head.loop in launch.code.global_polls for head in self._polling)
+                if polls > _POLLS_IN_A_TURN:
+                    return False
+                if not self._resume():
+                    break
             basic_block = min(self._ready, key=lambda basic_block: basic_block.rank)
             group = self._ready.pop(basic_block)
-            if self.barriers.admit(basic_block, group):
+            if launch.laggard is not None and basic_block in launch.code.lag_points:
+                self._lagging[basic_block] = group.join(self._lagging.get(basic_block))
+            elif self.barriers.admit(basic_block, group):
                 self.run_basic_block(basic_block, group)
         if self._detection:
-            raise Stop(self._detection.fault)
+            raise Stop((self._root() or self._detection).fault)
+        return True
+
+    def _let_lagging_go(self) -> None:
+        """By turns: all but the laggard's cluster, and all."""
+        clusters = np.arange(self.size) // self.launch.shape.cluster_size
+        held = np.unique(np.concatenate([clusters[group.ids] for group in self._lagging.values()]))
+        self._laggard_is_left = not self._laggard_is_left and len(held) > 1
+        going = (clusters != held[self.launch.laggard]) | (not self._laggard_is_left)
+        for basic_block in list(self._lagging):
+            passing, staying = self._lagging.pop(basic_block).split(going)
+            if staying:
+                self._lagging[basic_block] = staying
+            if passing and self.barriers.admit(basic_block, passing):
+                self.run_basic_block(basic_block, passing)
 
     def _resume(self) -> bool:
         """Nobody can run: open a barrier, or go back to those who were polling."""
@@ -104,11 +135,21 @@ class ResidentBlocks:
                 self.idle_polls, self._have_polled = 0, False
                 if self._ready:
                     return True
-            elif not self.barriers.open_one(may_be_stuck=not self._polling):
+            elif self.barriers.open_one(may_be_stuck=not (self._polling or self._lagging)):
+                continue
+            elif self._lagging and (self._have_polled or not self._polling):
+                self._let_lagging_go()
+                self.idle_polls, self._have_polled = 0, False
+                if self._ready:
+                    return True
+            else:
                 break
         self._have_polled = bool(self._polling)
         for basic_block in list(self._polling):
             self._queue(basic_block, self._polling.pop(basic_block))
+        while self._asides:
+            latch, (work, signals) = self._asides.popitem()
+            self._loops[latch].resumed(self.launch.work - work, self.launch.signals != signals)
         return bool(self._ready)
 
     def run_basic_block(self, basic_block: BasicBlock, group: Group) -> None:
@@ -116,7 +157,12 @@ class ResidentBlocks:
         self.group = group
         elsewhere = [
             basic_block.live
-            for basic_block in (*self._ready, *self._polling, *self.barriers.waiting)
+            for basic_block in (
+                *self._ready,
+                *self._polling,
+                *self._lagging,
+                *self.barriers.waiting,
+            )
         ]
         registers.needed_elsewhere = (
             elsewhere[0] if len(elsewhere) == 1 else frozenset().union(*elsewhere)
@@ -125,7 +171,7 @@ class ResidentBlocks:
         self.watch = watch if watch and watch.is_sampling else None
 
         values, poison = registers.values, registers.poison
-        for step, finished in basic_block.steps:
+        for step, finished in nans.steps(basic_block) if launch.find_nan else basic_block.steps:
             step(self)
             for name in finished:
                 values.pop(name, None)
@@ -183,10 +229,14 @@ class ResidentBlocks:
                 raise TooLarge(
                     f"The loop on line {loop.line} has too many trips for the simulator."
                 )
-            self.stop(launch.report.hang(loop, thread, watch.trips), always=True)
+            polls = latch in launch.code.global_polls
+            unstarted = launch.unstarted() if polls else 0
+            self.stop(launch.report.hang(loop, thread, watch.trips, polls, unstarted), always=True)
         if latch in launch.code.polling_loops and watch.trips % SAMPLE_EVERY == 0:
             # They may be waiting for a lock whose holder is further on: let it run.
             self._polling[head] = group.join(self._polling.get(head))
+            if not wait:
+                self._asides[latch] = (launch.work, launch.signals)
         else:
             self._queue(head, group)
 
@@ -211,6 +261,9 @@ class ResidentBlocks:
     def matters(self, poison: Array, instruction: Instruction, use: str) -> None:
         if taint := int(poison.max()):
             detection = self.taints.resolve(taint)
+            if detection.kind == nans.KIND:
+                nans.note(self, detection, use)
+                return
             self.note(
                 replace(
                     self.launch.report.used(detection, instruction, use), steers=use != "output"
@@ -222,9 +275,14 @@ class ResidentBlocks:
         self.has_race |= detection.kind == "race"
         self._detection = min(detection, self._detection or detection, key=Detection.precedence)
 
+    def _root(self) -> Detection | None:
+        """Beside another fault, an early read is taken for a race, whatever came of its value."""
+        found = [self.launch.early_reads.first_new, self._detection]
+        return min(filter(None, found), key=Detection.precedence, default=None)
+
     def stop(self, detection: Detection, always: bool = False) -> None:
         """Raise a fault that ends the launch, or an earlier one that may have led to it."""
         if self.launch.check or always:
-            if self._detection and self._detection.may_explain(detection):
-                detection = self._detection
+            if (root := self._root()) and root.may_explain(detection):
+                detection = root
             raise Stop(detection.fault)

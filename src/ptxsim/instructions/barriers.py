@@ -250,6 +250,7 @@ def _sync_warp(instruction: Instruction) -> Step:
 
 
 def fence(instruction: Instruction, mods: Modifiers) -> Step:
+    is_for_block = "cta" in mods.left
     mods.ignore("sc|acq_rel|acquire|release|cta|cluster|gl|gpu|sys")
     if mods.take("mbarrier_init"):  # The barrier that must follow it does the ordering here.
         return lambda resident: None
@@ -261,4 +262,4 @@ def fence(instruction: Instruction, mods: Modifiers) -> Step:
         return lambda resident: (
             resident.engines.fence(resident.group.ids) if resident.engines else None
         )
-    return lambda resident: resident.races.order.release(resident.group.ids)
+    return lambda resident: resident.handovers.fence(resident.group.ids, is_for_block)

@@ -100,7 +100,8 @@ def load(instruction: Instruction, mods: Modifiers) -> Step:
 
 
 def store(instruction: Instruction, mods: Modifiers) -> Step:
-    releases = "release" in mods.left
+    releases, is_for_block = "release" in mods.left, "cta" in mods.left
+    is_signal = not {"volatile", "relaxed", "release"}.isdisjoint(mods.left)
     mods.ignore(f"{SPACES}|{_HINTS}|{_SEMANTICS}|v2|v4")
     size, sources = TYPES[mods.type].itemsize, as_list(instruction.operands[1])
     where = address_reader(instruction, instruction.operands[0])
@@ -109,7 +110,8 @@ def store(instruction: Instruction, mods: Modifiers) -> Step:
     def run(resident: "ResidentBlocks") -> None:
         group, addresses = resident.group, where(resident)
         if releases:
-            resident.races.order.release(group.ids)
+            resident.handovers.fence(group.ids, is_for_block)
+        resident.launch.signals += is_signal
         if resident.launch.counters:
             resident.launch.counters.access(
                 instruction, "store", resident, addresses, size * len(sources)
@@ -123,7 +125,7 @@ def store(instruction: Instruction, mods: Modifiers) -> Step:
     return run
 
 
-_ATOMICS: dict[str, object] = {
+_ATOMICS: dict[str, Any] = {
     **REDUCTIONS,
     "exch": lambda old, new: new,
     "cas": lambda old, expected, new: np.where(old == expected, new, old),
@@ -134,7 +136,7 @@ _ATOMICS: dict[str, object] = {
 
 def atomic(instruction: Instruction, mods: Modifiers) -> Step:
     """`atom` gives the old value back, and `red` does not."""
-    releases = mods.take("release", "acq_rel")
+    releases, is_for_block = mods.take("release", "acq_rel"), "cta" in mods.left
     mods.ignore(f"{SPACES}|{_SEMANTICS}|noftz")
     kind, name = mods.type, mods.need(*_ATOMICS)
     dtype, function = TYPES[kind], _ATOMICS[name]
@@ -148,10 +150,11 @@ def atomic(instruction: Instruction, mods: Modifiers) -> Step:
     def run(resident: "ResidentBlocks") -> None:
         group, memory, addresses = resident.group, resident.memory, where(resident)
         if releases:
-            resident.races.order.release(group.ids)
+            resident.handovers.fence(group.ids, is_for_block)
+        is_read = not resident.launch.code.registers_read.isdisjoint(register_names(targets))
         if counters := resident.launch.counters:
             counters.access(instruction, "store", resident, addresses, dtype.itemsize)
-            if resident.launch.code.registers_read.intersection(register_names(targets)):
+            if is_read:
                 counters.access(instruction, "load", resident, addresses, dtype.itemsize)
         operands = [group.pick(read(resident.registers.values)) for read in readers]
         incoming = collect_poison(resident, instruction, [sources])
@@ -166,6 +169,11 @@ def atomic(instruction: Instruction, mods: Modifiers) -> Step:
             if kind == "f32" and name == "add" and allocation.space == "global":
                 terms = [round_to(kind, "rn", flush(to_double(terms[0], kind), kind))]
             old[0, columns] = _apply_in_turn(function, array, access.elements[0], terms)
+            changed = None
+            if is_read or "f" not in kind:
+                found = old[0, columns]
+                changed = np.asarray(function(found, *terms)).astype(dtype) != found
+                resident.launch.signals += bool(changed.any())
             if resident.launch.check:
                 poison[:, columns] = 0 if held is None else held
                 _check_atomic(
@@ -174,6 +182,7 @@ def atomic(instruction: Instruction, mods: Modifiers) -> Step:
                     held if name != "exch" else None,
                     None if incoming is None else incoming[:, columns],
                 )
+                resident.races.update(access, changed, is_read)
         deliver(resident, targets, old, poison)
 
     return run
@@ -191,7 +200,6 @@ def _check_atomic(
             resident.matters(poison, access.instruction, "output")
         elif poison is not None and allocation.poison is not None:
             np.maximum.at(allocation.poison, cells, np.broadcast_to(poison, cells.shape))
-    resident.races.write(access, np.ones(cells.shape, bool), np.zeros(cells.shape, bool))
 
 
 def _apply_in_turn(function: Any, array: Array, indices: Array, operands: list[Array]) -> Array:

@@ -69,6 +69,14 @@ def reads_and_writes(instruction: Instruction) -> tuple[list[str], list[str]]:
     return read + written if updates else read, written
 
 
+def is_release(instruction: Instruction) -> bool:
+    """Whether it is a fence that other blocks can rely on, or an access with one built in."""
+    modifiers = set(instruction.modifiers)
+    if instruction.opcode in ("st", "atom", "red"):
+        return bool(modifiers & {"release", "acq_rel"}) and "cta" not in modifiers
+    return instruction.opcode in ("membar", "fence") and bool(modifiers & {"gl", "gpu", "sys"})
+
+
 def arrange(body: list[Instruction | str]) -> list[BasicBlock]:
     """The basic blocks that can be reached, in the order in which to prefer them."""
     entry = _cut(body)
@@ -83,7 +91,8 @@ def _cut(body: list[Instruction | str]) -> BasicBlock:
     basic_blocks, labels = [BasicBlock()], {}
     for item in body:
         waits = isinstance(item, Instruction) and item.opcode in _WAITERS
-        if isinstance(item, str) or waits or basic_blocks[-1].jump:
+        releases = isinstance(item, Instruction) and is_release(item)
+        if isinstance(item, str) or waits or releases or basic_blocks[-1].jump:
             basic_blocks.append(BasicBlock())
         if isinstance(item, str):
             labels[item] = basic_blocks[-1]

@@ -13,6 +13,7 @@ from ..ptx.parser import Instruction
 from .registers import UNSET
 
 if TYPE_CHECKING:
+    from ..checks.handovers import Release
     from ..checks.races import History
     from ..checks.reports import Detection
     from ..execution.resident import ResidentBlocks
@@ -36,6 +37,7 @@ class Allocation:
         self.cells = (len(data) + base % 16) // cell + 1
         self.poison: Array | None = None
         self.history: History | None = None
+        self.releases: dict[int, Release] = {}  # By cell
         self._views: dict[int, Array] = {}
 
     @classmethod
