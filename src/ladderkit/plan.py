@@ -63,6 +63,9 @@ class Maps(NamedTuple):
 
     form: TensorMap
     matrices: Sequence[Buffer]
+    by_pointer: bool = (
+        False  # The maps lie in global memory, and the kernel is given their address.
+    )
 
 
 class Number(NamedTuple):

@@ -133,3 +133,58 @@ def test_a_card_that_would_trap_is_spared():
         pytest.skip("this card runs it")
     with pytest.raises(lk.LadderError, match="needs a Hopper GPU"):
         multiply(by_hand(), *normal((8, 8, 8)))
+
+
+BOX_OF_ANY_RANK = r"""#include "hopper.cuh"
+__global__ void corner(MAP x, unsigned char* y, int bytes) {
+  __shared__ alignas(128) unsigned char box[256];
+  __shared__ Barrier landed;
+  if (threadIdx.x == 0) {
+    landed.init(1);
+    landed.arrive_expecting(bytes);
+    asm volatile("cp.async.bulk.tensor.RANKd.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {CORNER}], [%2];"
+                 :: "r"((unsigned)__cvta_generic_to_shared(box)), "l"(ADDRESS),
+                    "r"((unsigned)__cvta_generic_to_shared(&landed)), "r"(0), "r"(1) : "memory");
+  }
+  __syncthreads();
+  landed.wait(0);
+  for (int i = threadIdx.x; i < bytes; i += 32) y[i] = box[i];
+}"""
+
+
+@pytest.mark.parametrize(
+    ("shape", "rows", "box", "by_pointer"),
+    [
+        ((40,), 1, (16,), False),
+        ((3, 4, 32), 2, (1, 2, 16), True),
+        ((3, 2, 4, 3, 32), (2, 1, 3, 2), (2, 1, 3, 2, 16), False),
+    ],
+)
+def test_a_map_of_bytes_in_any_rank_by_value_or_by_pointer(shape, rows, box, by_pointer):
+    words = {
+        "MAP": "const TensorMap*" if by_pointer else "const __grid_constant__ TensorMap",
+        "ADDRESS": "x" if by_pointer else "&x",
+        "RANK": str(len(shape)),
+        "CORNER": ", ".join(["%3", *["%4"] * (len(shape) - 1)]),
+    }
+    source = BOX_OF_ANY_RANK
+    for word, text in words.items():
+        source = source.replace(word, text)
+    taken = (*(slice(1, 1 + side) for side in box[:-1]), slice(16))
+    task = lk.Task(
+        cases=[{"bytes": int(np.prod(box))}],
+        inputs=lambda rng: {"x": rng.integers(0, 256, shape, np.uint8)},
+        outputs=lambda x: {"y": x[taken].ravel()},
+    )
+    maps = {"x": lk.TensorMap(rows, 16, 0, "uint8")}
+    verdict = lk.verify(lk.Kernel(source, 32, grid=1, task=task, tensor_maps=maps))
+    assert verdict.ok, verdict
+
+
+def test_a_box_of_more_dimensions_on_the_command_line():
+    line = " ".join(["k", *LAUNCH, "--tensor-map A=1x64x64,128 --tensor-map B=64,64"])
+    form = kernel_from_cell(line, ring().source)[1].tensor_maps["A"]
+    assert form == lk.TensorMap((1, 64), 64) and form.box(4) == (1, 1, 64, 64)
+    with pytest.raises(InputError, match="more dimensions"):
+        lk.TensorMap((2, 64), 64).check((64, 64))

@@ -77,12 +77,15 @@ def _assignment(text: str) -> tuple[str, Any]:
 
 
 def _tensor_map(text: str) -> tuple[str, TensorMap]:
-    found = re.fullmatch(r"(\w+)=(\d{1,6})[,x×](\d{1,6})(?:,(\d{1,6}))?(?:,([a-z]\w*))?", text)
+    n = r"\d{1,6}"
+    found = re.fullmatch(rf"(\w+)=({n},{n}|{n}(?:[x×]{n})+)(?:,({n}))?(?:,([a-z]\w*))?", text)
     if not found:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=ROWS,COLS[,SWIZZLE][,TYPE]")
-    name, rows, cols, swizzle, dtype = found.groups()
+    name, box, swizzle, dtype = found.groups()
+    *outer, cols = map(int, re.findall(n, box))
+    rows = tuple(outer) if len(outer) > 1 else outer[0]
     try:
-        return name, TensorMap(int(rows), int(cols), int(swizzle or 128), dtype or "fp16")
+        return name, TensorMap(rows, cols, int(swizzle or 128), dtype or "fp16")
     except InputError as error:  # argparse would drop the words of a ValueError.
         raise argparse.ArgumentTypeError(str(error)) from None
 

@@ -264,7 +264,10 @@ def spell_launch(launch: dict[str, Any]) -> str:
     options = []
     for key, value in launch.items():
         if key == "tensor_maps":
-            options += [f"--tensor-map {name}={text(form)}" for name, form in value.items()]
+            for name, form in value.items():
+                if form and isinstance(form[0], list):  # A box of more than two dimensions
+                    form = ["x".join(map(str, [*form[0], *form[1:2]])), *form[2:]]
+                options.append(f"--tensor-map {name}={text(form)}")
         elif value:
             options.append(f"--{key}" if value is True else f"--{key} {text(value)}")
     return " ".join(options)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from ..compiler import Program
 from ..compiler.signature import ParameterType
 from ..compiler.structs import struct_layout
-from ..elements import FORMATS
 from ..errors import InputError
 from ..problems.binding import Parameter, Place
 from ..tensor_map import TensorMap
@@ -64,10 +63,16 @@ def _passed(parameter: Parameter, form: TensorMap | None) -> Parameter:
         )
     if form is None:
         return parameter
-    if not parameter.is_opaque:
+    if parameter.dtype is not None:
         raise InputError(
-            f"`{name}` cannot be a tensor map. Declare it `const __grid_constant__ TensorMap "
-            f"{name}`."
+            f"`{name}` cannot be a tensor map. Declare it `const __grid_constant__ CUtensorMap "
+            f"{name}`, or `const CUtensorMap* {name}`."
         )
-    dtype = FORMATS[form.dtype].dtype
-    return replace(parameter, dtype=dtype, is_pointer=True, is_const=True, tensor_map=form)
+    return replace(
+        parameter,
+        dtype=form.element,
+        is_pointer=True,
+        is_const=True,
+        tensor_map=form,
+        points_to_map=parameter.is_pointer,
+    )

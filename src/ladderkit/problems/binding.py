@@ -64,6 +64,7 @@ class Parameter:
     is_const: bool
     place: Place | None = None
     tensor_map: TensorMap | None = None  # It then counts as a pointer.
+    points_to_map: bool = False
 
     @property
     def is_opaque(self) -> bool:
@@ -92,7 +93,7 @@ class Parameter:
         if isinstance(value, str) and self.is_pointer:
             value = Buffer(value)
         if isinstance(value, Buffer):
-            return Maps(self.tensor_map, (value,)) if self.tensor_map else value
+            return Maps(self.tensor_map, (value,), self.points_to_map) if self.tensor_map else value
         number = self.number(str(value))
         return number if isinstance(value, str) else number.converted(value)
 

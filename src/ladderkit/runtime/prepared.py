@@ -2,16 +2,17 @@
 
 import ctypes
 import functools
+import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from ..compiler.source import support
 from ..dims import ceil_div
-from ..elements import FORMATS
 from ..errors import InputError, LaunchError
-from ..plan import Argument, Arrays, Buffer, Maps, Number, Numbers, Plan, Run, Struct
+from ..plan import Argument, Arrays, Buffer, Launch, Maps, Number, Numbers, Plan, Run, Struct
 from ..tensor_map import TensorMap
 from .streams import Stream, is_capturing
 
@@ -24,26 +25,28 @@ _MAP_BYTES = 128
 
 
 @functools.lru_cache(maxsize=256)
-def encode_map(form: TensorMap, address: int, rows: int, cols: int) -> bytes:
+def encode_map(form: TensorMap, address: int, *shape: int) -> bytes:
     from cuda.bindings import driver
 
-    kind = FORMATS[form.dtype].in_tma
+    rank = len(shape)
+    # The driver lists the last dimension first, and leaves out its stride.
+    strides = [form.item_size * math.prod(shape[axis:]) for axis in range(rank - 1, 0, -1)]
     swizzle = f"{form.swizzle}B" if form.swizzle else "NONE"
     status, description = driver.cuTensorMapEncodeTiled(
-        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
-        2,
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{form.in_driver}"),
+        rank,
         address,
-        [driver.cuuint64_t(cols), driver.cuuint64_t(rows)],
-        [driver.cuuint64_t(form.item_size * cols)],
-        [driver.cuuint32_t(form.cols), driver.cuuint32_t(form.rows)],
-        [driver.cuuint32_t(1)] * 2,
+        [driver.cuuint64_t(length) for length in reversed(shape)],
+        [driver.cuuint64_t(stride) for stride in strides or [0]],
+        [driver.cuuint32_t(side) for side in reversed(form.box(rank))],
+        [driver.cuuint32_t(1)] * rank,
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
     if status != driver.CUresult.CUDA_SUCCESS:
-        raise LaunchError(f"TMA cannot describe a {rows} × {cols} matrix: {status.name}.")
+        raise LaunchError(f"TMA cannot describe an array of shape {shape}: {status.name}.")
     return ctypes.string_at(description.getPtr(), _MAP_BYTES)
 
 
@@ -73,8 +76,7 @@ class Prepared:
             if plan.flags and name == plan.flags.name:
                 self._homes[name], self._flag_bytes = (len(arrays) + 1, 0), buffer.nbytes
             else:
-                self._homes[name] = (len(arrays), self._workspace_bytes)
-                self._workspace_bytes += ceil_div(buffer.nbytes, _ALIGNMENT) * _ALIGNMENT
+                self._reserve(buffer, arrays)
         self._cleared = [
             (*self._home(buffer), buffer.nbytes if buffer.shape else arrays[buffer.name].nbytes)
             for buffer in plan.cleared
@@ -83,18 +85,25 @@ class Prepared:
         self._maps: list[tuple[memoryview, int, int, TensorMap, tuple[int, ...]]] = []
         self._numbers: list[tuple[np.ndarray, Number]] = []
         self._packed: list[np.ndarray] = []  # The driver is given only their addresses.
-        self._launches = []
+        self._launches: list[tuple[Callable[[int, int], None], int]] = []
         for launch in plan.launches:
             if 0 not in launch.grid:
-                values = [np.zeros(_size(arg), np.uint8) for arg in launch.args]
-                for arg, memory in zip(launch.args, values, strict=True):
-                    self._pack(arg, memory, arrays)
-                table = np.array([value.ctypes.data for value in values], np.uint64)
-                self._packed += [table, *values]
-                self._launches.append((gpu.starter(launch), table.ctypes.data))
+                self._add(launch, arrays)
         self._aimed_at: tuple[int, ...] = ()
         self._without_flags = Run(plan, _in_a_graph)
         self._turn = threading.Lock()
+
+    def _reserve(self, buffer: Buffer, arrays: Arrays) -> None:
+        self._homes[buffer.name] = (len(arrays), self._workspace_bytes)
+        self._workspace_bytes += ceil_div(buffer.nbytes, _ALIGNMENT) * _ALIGNMENT
+
+    def _add(self, launch: Launch, arrays: Arrays) -> None:
+        values = [np.zeros(_size(arg), np.uint8) for arg in launch.args]
+        for arg, memory in zip(launch.args, values, strict=True):
+            self._pack(arg, memory, arrays)
+        table = np.array([value.ctypes.data for value in values], np.uint64)
+        self._packed += [table, *values]
+        self._launches.append((self._gpu.starter(launch), table.ctypes.data))
 
     def _home(self, buffer: Buffer) -> tuple[int, int]:
         home, offset = self._homes[buffer.name]
@@ -104,6 +113,12 @@ class Prepared:
         """Into its bytes on the host. Addresses and the caller's numbers follow at each run."""
         if isinstance(arg, Buffer):
             self._pointers.append((memory.data.cast("Q"), *self._home(arg)))
+        elif isinstance(arg, Maps) and arg.by_pointer:
+            stored = Buffer(f"map {len(self._homes)}", (_MAP_BYTES,), np.dtype(np.uint8))
+            self._reserve(stored, arrays)
+            args = (arg._replace(by_pointer=False), stored)
+            self._add(Launch(support("store_map.cu", "store_map"), (1,), (1,), args), arrays)
+            self._pack(stored, memory, arrays)
         elif isinstance(arg, Maps):
             for row, matrix in zip(memory.reshape(-1, _MAP_BYTES), arg.matrices, strict=True):
                 shape = matrix.shape or arrays[matrix.name].shape
@@ -161,7 +176,7 @@ class Prepared:
 
 def _size(arg: Argument) -> int:
     if isinstance(arg, Maps):
-        return _MAP_BYTES * len(arg.matrices)
+        return 8 if arg.by_pointer else _MAP_BYTES * len(arg.matrices)
     if isinstance(arg, Struct):
         return arg.size
     return 8 if isinstance(arg, Buffer) else arg.dtype.itemsize

@@ -169,8 +169,8 @@ class _Memory:
 
     def value(self, arg: Argument) -> ptxsim.Argument:
         if isinstance(arg, Maps):
-            box, swizzle = (arg.form.rows, arg.form.cols), arg.form.swizzle
-            return [ptxsim.TensorMap(self.view(matrix), box, swizzle) for matrix in arg.matrices]
+            form, arrays = arg.form, map(self.view, arg.matrices)
+            return [ptxsim.TensorMap(array, form.box(array.ndim), form.swizzle) for array in arrays]
         if isinstance(arg, Struct):
             fields = {name: (offset, self.value(field)) for name, offset, field in arg.fields}
             return ptxsim.Struct(arg.size, fields)
