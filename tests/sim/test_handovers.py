@@ -75,6 +75,19 @@ extern "C" __global__ void chain(float* parts, float* out, int* flag, int how, i
   atomicExch(flag + b, 1);
   if (b == gridDim.x - 1) out[0] = __ldcg(parts);
 }
+// Blocks add in turn, as in CUTLASS's serial split-K, and keep a maximum by compare-and-swap.
+extern "C" __global__ void turns(float* parts, float* out, int* flag, int how, int step) {
+  const int b = blockIdx.x, t = threadIdx.x;
+  for (int turn = -1; __syncthreads_and(turn != b);)
+    if (t == 0) turn = acquired(flag);
+  out[t] = __ldcg(out + t) + 1;
+  __syncthreads();
+  if (t) return;
+  asm volatile("st.release.gpu.global.s32 [%0], %1;" ::"l"(flag), "r"(b + 1) : "memory");
+  int found = flag[1], assumed;
+  do assumed = found, found = atomicCAS(flag + 1, assumed, max(assumed, b));
+  while (found != assumed);
+}
 // Threads past the end read the last element, which its owner then changes.
 extern "C" __global__ void clamped(volatile float* x, float* out, int* flag, int how, int n) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -140,6 +153,11 @@ def test_any_other_block_races(how):
 
 def test_order_passes_from_block_to_block():
     assert run("chain", blocks=20, threads=32)[1][0, 0] == 7
+
+
+def test_a_semaphore_and_a_compare_and_swap_loop():
+    _, out, flags = run("turns")
+    assert (out[0] == 5).all() and flags[:2].tolist() == [5, 4]
 
 
 def test_a_block_for_each_sm_may_wait_for_a_later_one():

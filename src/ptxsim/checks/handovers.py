@@ -119,7 +119,10 @@ class Handovers:
     def _clock(self, release: Release) -> Array:
         """A release's vector clock. Few are ever asked for, so they are made on demand."""
         if release in self._clocks:
+            self._clocks.move_to_end(release)
             return self._clocks[release]
+        if release.times is None:  # An acquire. Many warps tend to find the same release.
+            self._clock(release.earlier[0])
         shape = self._launch.shape
         clock = np.zeros((2, shape.blocks * shape.block_size // WARP), np.int32)
         met, waiting = {release}, [release]

@@ -41,7 +41,7 @@ def cause_of_race(
             "stage's barrier, or its release, missing or on the wrong parity?"
         )
     if thread // block_size != rival.thread // block_size:
-        if has_flags and "reads" in (verb, rival.verb):
+        if has_flags and "reads" in (verb, rival.verb) and not is_atomic:
             return "and no flag or ticket orders the two blocks", (
                 "The first block needs __threadfence() and __syncthreads() before it signals. The "
                 "second must wait for that very signal, in a loop or by drawing the last ticket, "

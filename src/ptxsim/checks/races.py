@@ -179,7 +179,8 @@ class Races:
         if allocation.space not in ("shared", "global"):
             return None
         history, stamps = self._begin(access)
-        atomic = is_atomic(access.instruction, allocation)
+        is_guess = access.instruction in self._launch.code.guesses
+        atomic = is_guess or is_atomic(access.instruction, allocation)
         rivals = None
         if history.writer is not None:
             writers = history.writer.take(cells)

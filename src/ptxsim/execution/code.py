@@ -1,6 +1,7 @@
 """From PTX to decoded basic blocks, with what a launch needs to know about them."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -83,6 +84,7 @@ class Code:
         # Where a block that is made to lag is held: before it can signal.
         self.lag_points = self._with(is_release) or self._with(self._reads_a_signal)
         self.has_flags = bool(self.lag_points)
+        self.guesses = _guesses(instructions)
         self.largest_count = max(set(_counts(instructions)) - set(self.variables), default=0)
         lasting = frozenset().union(*(basic_block.live for basic_block in self.basic_blocks))
         held = len(lasting) + max(
@@ -139,6 +141,25 @@ class Code:
 @functools.lru_cache(maxsize=32)
 def load_code(ptx: str, kernel: str, source: Source) -> Code:
     return Code(parse(ptx), kernel, source)
+
+
+def _guesses(instructions: list[Instruction]) -> set[Instruction]:
+    """The loads that start a compare-and-swap loop. A stale value only costs another trip."""
+    swaps = [each for each in instructions if each.opcode == "atom" and "cas" in each.modifiers]
+    waiting = [name for swap in swaps for name in register_names(swap.operands[2])]
+    met, loads = set(waiting), set()
+    writers: dict[str, list[Instruction]] = defaultdict(list)
+    for instruction in instructions if swaps else ():
+        for name in reads_and_writes(instruction)[1]:
+            writers[name].append(instruction)
+    while waiting:
+        sources = writers[waiting.pop()]
+        loads.update(source for source in sources if source.opcode == "ld")
+        moved = {name for x in sources if x.opcode == "mov" for name in reads_and_writes(x)[0]}
+        waiting += moved - met
+        met |= moved
+    # Only a loop tries again with what the swap found.
+    return loads if met.intersection(register_names([x.operands[0] for x in swaps])) else set()
 
 
 def _counts(instructions: list[Instruction]) -> Iterator[int]:

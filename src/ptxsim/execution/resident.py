@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 Array = np.ndarray
 _MAX_IDLE_POLLS = 256
-_POLLS_IN_A_TURN = 4
+_POLLS_IN_A_TURN = 8
 
 
 class ResidentBlocks:
@@ -61,6 +61,7 @@ class ResidentBlocks:
         self._asides: dict[BasicBlock, tuple[int, int]] = {}  # The work and signals then, by loop
         self._lagging: dict[BasicBlock, Group] = {}
         self._laggard_is_left = False
+        self._have_looked = False  # Those who poll have had a turn since blocks were last let go.
         self.idle_polls = 0  # Tests of an mbarrier since anybody last got anywhere.
         self._have_polled = False
         self._detection: Detection | None = None
@@ -137,12 +138,13 @@ class ResidentBlocks:
                     return True
             elif self.barriers.open_one(may_be_stuck=not (self._polling or self._lagging)):
                 continue
-            elif self._lagging and (self._have_polled or not self._polling):
+            elif self._lagging and (self._have_looked or not self._polling):
                 self._let_lagging_go()
-                self.idle_polls, self._have_polled = 0, False
+                self.idle_polls, self._have_looked = 0, False
                 if self._ready:
                     return True
             else:
+                self._have_looked = True
                 break
         self._have_polled = bool(self._polling)
         for basic_block in list(self._polling):
@@ -232,7 +234,8 @@ class ResidentBlocks:
             polls = latch in launch.code.global_polls
             unstarted = launch.unstarted() if polls else 0
             self.stop(launch.report.hang(loop, thread, watch.trips, polls, unstarted), always=True)
-        if latch in launch.code.polling_loops and watch.trips % SAMPLE_EVERY == 0:
+        is_due = latch in launch.code.global_polls or watch.trips % SAMPLE_EVERY == 0
+        if latch in launch.code.polling_loops and is_due:
             # They may be waiting for a lock whose holder is further on: let it run.
             self._polling[head] = group.join(self._polling.get(head))
             if not wait:
