@@ -147,7 +147,7 @@ def _guesses(instructions: list[Instruction]) -> set[Instruction]:
     """The loads that start a compare-and-swap loop. A stale value only costs another trip."""
     swaps = [each for each in instructions if each.opcode == "atom" and "cas" in each.modifiers]
     waiting = [name for swap in swaps for name in register_names(swap.operands[2])]
-    met, loads = set(waiting), set()
+    met, loads = set(waiting), set[Instruction]()
     writers: dict[str, list[Instruction]] = defaultdict(list)
     for instruction in instructions if swaps else ():
         for name in reads_and_writes(instruction)[1]:
