@@ -10,13 +10,15 @@ import numpy as np
 
 from ptxsim import Counts, LaunchCounts, WarpAccess
 
-from .compiler import Program, compile_program
+from .compiler import Program, compile_program, compile_simulated
 from .compiler.scan import without_comments
 from .device import SIMULATED
-from .dims import Shape
+from .dims import Shape, ceil_div
 from .display import Table, Tabular
 from .errors import InputError, NotSimulated, TooLarge, spell_sizes
 from .kernel import Kernel
+from .plan import Buffer
+from .problems.problem import Operand
 from .sim import Simulator
 
 if TYPE_CHECKING:
@@ -51,6 +53,37 @@ class Trace(Tabular, LaunchCounts):
     source: str
     _program: Program = field(compare=False)
     _later: tuple[str, ...] = ()  # The launches that `then` added
+    #: Whether a call launches other kernels too, which are not counted.
+    has_other_launches: bool = False
+    #: The task's arrays, the largest first.
+    inputs: tuple[Buffer, ...] = ()
+    outputs: tuple[Buffer, ...] = ()
+
+    @property
+    def input_sectors(self) -> int:
+        """The sectors that the task's inputs fill."""
+        return sum(ceil_div(array.nbytes, 32) for array in self.inputs)
+
+    @property
+    def output_sectors(self) -> int:
+        """The sectors that the task's outputs fill."""
+        return sum(ceil_div(array.nbytes, 32) for array in self.outputs)
+
+    @property
+    def multiply_adds(self) -> int:
+        """In FP32 and on Tensor Cores. Integers, halves and doubles outside those are left out."""
+        return self.fmas + self.tensor_fmas
+
+    @property
+    def counts_wavefronts(self) -> bool:
+        """False where TMA or `wgmma` uses shared memory too, which is in no count."""
+        return not (self.tma_boxes or compile_simulated(self._program).uses("wgmma"))
+
+    @property
+    def counts_overlap(self) -> bool:
+        """False where copies are waited for through an mbarrier, or nothing counted multiplies."""
+        uses_mbarrier = compile_simulated(self._program).uses("mbarrier")
+        return self.multiply_adds > 0 and self.counts_wavefronts and not uses_mbarrier
 
     @property
     def spill_bytes(self) -> int:
@@ -139,15 +172,16 @@ def _abridge(code: str) -> str:
     return code if len(code) <= _CODE_WIDTH else code[: _CODE_WIDTH - 1] + "…"
 
 
-def trace(kernel: Kernel, dims: object = DEFAULT_DIMS) -> Trace:
-    """See `lk.trace`."""
+def trace(kernel: Kernel, dims: object = DEFAULT_DIMS, max_work: int | None = None) -> Trace:
+    """See `lk.trace`. Past `max_work`, in the simulator's units, it raises TooLarge."""
     sizes = kernel.task.sizes(dims, DEFAULT_DIMS)
     kernel.task.check_simulated(sizes)
     plan = kernel.resolve(sizes, SIMULATED)
     if plan.fallback:
         raise NotSimulated(f"{kernel.label} cannot be traced: {plan.fallback}.")
     problem = kernel.make_problem(sizes, "positive")
-    result = kernel.start(Simulator(check=False, count=True), problem, problem.arrays(np)).simulated
+    simulator = Simulator(check=False, count=True, total_work=max_work)
+    result = kernel.start(simulator, problem, problem.arrays(np)).simulated
     if not (result and result.counts):
         raise InputError(f"With {spell_sizes(sizes)}, {kernel.label} launches no block.")
     label, program = plan.kernel.label, plan.program
@@ -158,12 +192,33 @@ def trace(kernel: Kernel, dims: object = DEFAULT_DIMS) -> Trace:
         source=program.text,
         _program=program,
         _later=tuple(stage.name for stage in kernel.later if stage.program != program),
+        has_other_launches=any(launch.program != program for launch in plan.launches),
+        inputs=_largest_first(problem.inputs),
+        outputs=_largest_first(problem.outputs),
     )
+
+
+def _largest_first(operands: dict[str, Operand]) -> tuple[Buffer, ...]:
+    arrays = (Buffer(name, each.start.shape, each.dtype) for name, each in operands.items())
+    return tuple(sorted(arrays, key=lambda array: -array.nbytes))
+
+
+def cases_largest_first(kernel: Kernel) -> list[Shape]:
+    """By the bytes of their arrays, since a size may be a flag or a scale and no length."""
+
+    def size(sizes: Shape) -> float:
+        try:
+            kernel.task.check_simulated(sizes)
+            return kernel.make_problem(sizes).bytes_moved
+        except (InputError, TooLarge):  # Tracing it will say so.
+            return math.inf
+
+    return sorted(kernel.task.cases, key=size, reverse=True)
 
 
 def largest_trace(kernel: Kernel) -> Trace:
     """At the largest of its task's cases that the simulator can run."""
-    *larger, smallest = sorted(kernel.task.cases, key=math.prod, reverse=True)
+    *larger, smallest = cases_largest_first(kernel)
     for sizes in larger:
         with contextlib.suppress(TooLarge):
             return trace(kernel, sizes)

@@ -14,6 +14,7 @@ from .rows import has_cublas_like, measure_rows
 from .timing import check_counts
 
 DEFAULT_DIMS = (4096, 4096, 4096)
+_FEW_RUNGS = 6
 
 
 def timed_device(live: bool) -> Device:
@@ -70,4 +71,14 @@ def _replay(kernels: list[Kernel], precisions: list[str], dims: Shape) -> Benchm
     labels = {**baselines, **{key: key for key in copies}, **ours}
     rows = (Row(**{**values[key], "label": labels[key]}) for key in labels if key in values)
     missing = (label for key, label in ours.items() if key not in values)
-    return Benchmark(dims, tuple(rows), origin, tuple(missing))
+    compared = _compared(kernels) if ours.keys() - values.keys() else []
+    return Benchmark(dims, tuple(rows), origin, tuple(missing), tuple(compared))
+
+
+def _compared(kernels: list[Kernel]) -> list[Kernel]:
+    """A whole ladder is slow to count, so a reader's kernels get only the rungs of their kind."""
+    own = [kernel for kernel in kernels if not kernel.trusted]
+    if not own or len(kernels) - len(own) <= _FEW_RUNGS:
+        return kernels
+    kinds = {kernel.tensor_cores for kernel in own}
+    return [kernel for kernel in kernels if kernel.tensor_cores in kinds]

@@ -1,9 +1,10 @@
 """A benchmark's result: as a table, as a plot, and in a file."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,11 +12,12 @@ import msgspec
 
 from ..device import H100, Device
 from ..dims import Shape, Sizes, by_name, check_dims
-from ..display import Table, Tabular
+from ..display import Table, note
 from ..errors import InputError, spell_sizes
 from ..kernel import Kernel
 from ..paths import write_atomically
 from . import recording
+from .counted import NO_SPEED, Counted, count_kernels, counts_table
 from .recording import FORMAT_VERSION, NO_RECORDING, Origin
 
 if TYPE_CHECKING:
@@ -71,13 +73,25 @@ class _Saved(msgspec.Struct):
 
 
 @dataclass(frozen=True, repr=False)
-class Benchmark(Tabular):
-    """The rows of one run, cuBLAS first. `missing` names the kernels that have no recording."""
+class Benchmark:
+    """The rows of one run, cuBLAS first. `missing` names the kernels that have no recording.
+
+    If there are any, it also shows `counts`, which claim no time.
+    """
 
     dims: Shape
     rows: tuple[Row, ...]
     origin: Origin | None
     missing: tuple[str, ...] = ()
+    _compared: tuple[Kernel, ...] = field(default=(), compare=False)
+
+    @functools.cached_property
+    def counts(self) -> list[Counted]:
+        """Where a recording is missing: the kernels' `counts` at one small shape, and their `fit`.
+
+        They are made when first asked for, and are not saved.
+        """
+        return count_kernels(self._compared, self.dims)
 
     def __getitem__(self, kernel: str | Kernel) -> Row | None:
         """The row of a kernel or a label, or None if it has no recording."""
@@ -86,8 +100,8 @@ class Benchmark(Tabular):
                 f'A benchmark is indexed by a Kernel or a label, such as "tiled", not {kernel!r}. '
                 "Its rows in order are `.rows`."
             )
-        field, wanted = ("label", kernel) if isinstance(kernel, str) else ("key", kernel.key)
-        return next((row for row in self.rows if getattr(row, field) == wanted), None)
+        name, wanted = ("label", kernel) if isinstance(kernel, str) else ("key", kernel.key)
+        return next((row for row in self.rows if getattr(row, name) == wanted), None)
 
     def __iter__(self) -> Iterator[Row]:
         return iter(self.rows)
@@ -179,5 +193,15 @@ class Benchmark(Tabular):
         except (OSError, ValueError, TypeError, KeyError, RecursionError) as error:
             raise InputError(f"{path} is not a saved benchmark: {error}") from error
 
-    def _table(self) -> Table:
-        return self.table()
+    def __repr__(self) -> str:
+        times = self.table()
+        if not self.counts:
+            return repr(times).strip("\n")
+        return f"{times if self.rows else times.caption}\n\n{counts_table(self.counts, NO_SPEED)}"
+
+    def _repr_html_(self) -> str:
+        times = self.table()
+        if not self.counts:
+            return times._repr_html_()
+        above = times._repr_html_() if self.rows else note(times.caption)
+        return above + counts_table(self.counts, NO_SPEED)._repr_html_()

@@ -1,12 +1,11 @@
 """A benchmark's rows, on a GPU: each result is checked, then timed beside its baseline."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from ..dims import Dims, Shape, check_dims
 from ..elements import FLOAT, Array, encode
@@ -20,10 +19,10 @@ from ..runtime import backend as backends
 from ..runtime import cublas
 from ..runtime.arrays import real_array
 from ..verification import require_sound
+from .progress import progress
 from .results import Row
 from .timing import time_call
 
-Item = TypeVar("Item")
 Check = Callable[[str], Error]  # Given the precision of what ran
 _WRONG_PEER = 0.05  # A library may round as it likes. Past this, it computes something else.
 
@@ -201,8 +200,3 @@ _UNTIMED: dict[str, Any] = dict.fromkeys(("ms", "spread", "tflops", "ratio", "er
 def _baseline_row(label: str, precision: str, tensor_cores: bool, is_cublas: bool) -> Row:
     facts = (None, "compute-only", precision, tensor_cores, is_cublas)
     return Row(label, label, *facts, key=label, baseline=label, **_UNTIMED)
-
-
-def progress(items: Iterable[Item], description: str) -> "tqdm[Item]":
-    """Show a bar on stderr once a run has taken a second, and remove it at the end."""
-    return tqdm(items, desc=description, delay=1, leave=False)

@@ -5,24 +5,25 @@ import itertools
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from html import escape
 from typing import Any
 
 from .. import pictures, workers
 from ..benchmarking import Benchmark, Row, benchmark, progress
+from ..benchmarking.counted import NO_SPEED, Counted, count_kernels, counts_table
+from ..benchmarking.progress import Watch
 from ..benchmarking.recording import NO_RECORDING
 from ..dims import Dims, Sizes
-from ..errors import InputError, LadderError
+from ..display import Table
+from ..errors import InputError, LadderError, spell_sizes
 from ..inspection.occupancy import launchable
 from ..kernel import Kernel
 from ..ladder.names import as_kernel
 from ..runtime import backend
 from .widget import State, describe
-
-Watch = Callable[[list[Any], str], Iterable[Any]]  # Passes items through, and shows the progress.
 
 DEFAULT_DIMS = (2048, 2048, 2048)
 MAX_ROWS, MAX_COLUMNS = 24, 10
@@ -63,7 +64,8 @@ class Sweep:
     """Speeds over a grid of parameters. It shows as a heat map.
 
     Each dict is keyed by a tuple of values, in the order of `choices`. `rows` has the benchmark's
-    row for each timed tile, and `problems` says why a tile cannot run.
+    row for each timed tile, and `problems` says why a tile cannot run. If a tile has no recording,
+    `counts` has every tile's counts and occupancy, and they show as a table.
     """
 
     name: str
@@ -73,6 +75,7 @@ class Sweep:
     rows: dict[tuple[object, ...], Row]
     problems: dict[tuple[Any, ...], str]
     caption: str
+    counts: dict[tuple[object, ...], Counted] = field(default_factory=dict)
 
     @property
     def best(self) -> Kernel | None:
@@ -94,17 +97,39 @@ class Sweep:
         gaps = "\nA dash has no recording." if self.rows and "–" in cells.values() else ""
         return pictures.heat_map(cells, title, ", ".join(down), across, self.caption + gaps)
 
+    def _counts_table(self) -> Table:
+        """With no speed to draw, it stands for the map, and so names the tiles that cannot run."""
+        rows = []
+        for values in itertools.product(*self.choices.values()):
+            label = describe(dict(zip(self.choices, values, strict=True)))
+            if values in self.counts:
+                rows.append(replace(self.counts[values], label=label))
+            elif not self.rows:
+                rows.append(Counted(label, None, None, self.problems[values].splitlines()[0]))
+        table = counts_table(rows, NO_SPEED)
+        if self.rows:
+            return table
+        heading = f"{self.name} with {spell_sizes(self.dims)}. {self.caption}"
+        return replace(table, caption=f"{heading}\n{table.caption}")
+
     def _repr_html_(self) -> str:
+        counts = self._counts_table()._repr_html_() if self.counts else ""
+        if counts and not self.rows:
+            return f'<div class="lk-sweep">{counts}</div>'
         reasons = "".join(
             f"<li>{escape(describe(dict(zip(self.choices, values, strict=True))))}: "
             f"{escape(problem.splitlines()[0])}</li>"
             for values, problem in self.problems.items()
         )
         why = f"<details><summary>Why some cannot run</summary><ul>{reasons}</ul></details>"
-        return f'<div class="lk-sweep">{self.plot()._repr_html_()}{why if reasons else ""}</div>'
+        parts = (self.plot()._repr_html_(), why if reasons else "", counts)
+        return f'<div class="lk-sweep">{"".join(parts)}</div>'
 
     def __repr__(self) -> str:
-        return self.plot().alt
+        if not self.counts:
+            return self.plot().alt
+        counts = repr(self._counts_table())
+        return f"{self.plot().alt}\n\n{counts}" if self.rows else counts
 
 
 def check_choices(kernel: Kernel, choices: Mapping[str, Any]) -> dict[str, list[object]]:
@@ -167,14 +192,19 @@ def run_sweep(
             caption = f"{row.baseline}: {row.speed / row.ratio:.1f} {row.unit}.\n{run.origin}"
     if others := {n: v for n, v in {**kernel.params, **fixed}.items() if n not in choices}:
         caption = f"With {describe(others)}.\n{caption}"
-    return Sweep(kernel.name, dims, choices, kernels, rows, problems, caption)
+    runnable = {values: tile for values, tile in kernels.items() if values not in problems}
+    counts = {}
+    if runnable.keys() - rows.keys():
+        counts = dict(zip(runnable, count_kernels([*runnable.values()], dims, watch), strict=True))
+    return Sweep(kernel.name, dims, choices, kernels, rows, problems, caption, counts)
 
 
 def sweep(kernel: Kernel | str, dims: object = DEFAULT_DIMS, **choices: Iterable[object]) -> Sweep:
     """Time every combination of some parameters: `sweep("bank_free", BM=(64, 128), BN=(64, 128))`.
 
     The result shows as a heat map, with the last parameter across; `.best` is the fastest Kernel.
-    Other parameters keep the kernel's values. Without a GPU the speeds are recorded ones.
+    Other parameters keep the kernel's values. Without a GPU the speeds are recorded ones, and
+    where there are none it shows the tiles' counts and occupancy.
     """
     kernel = as_kernel(kernel)
     with contextlib.ExitStack() as bars:  # An interrupt's traceback would keep a bar on show.
