@@ -12,7 +12,8 @@ import ladderkit as lk
 from ladderkit.drawing.canvas import ORANGE
 from ladderkit.exercises import Exercise, Grade
 from ladderkit.paths import BOOK
-from ladderkit.reviewing import Spending, _wastes
+from ladderkit.reviewing.spending import Spending
+from ladderkit.reviewing.wastes import wastes
 from ladderkit.sim import Simulator
 from ladderkit.verification.trial import attempt
 
@@ -35,7 +36,7 @@ def tier(kernel):
 
 def first_waste(kernel):
     """The first finding of `lk.review`, without the time that it takes to verify."""
-    return _wastes(Spending(kernel))[0].kind
+    return wastes(Spending(kernel))[0].kind
 
 
 HONEST = {

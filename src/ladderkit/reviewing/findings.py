@@ -1,0 +1,33 @@
+"""The kinds of waste, and the chapter that cures each."""
+
+from dataclasses import dataclass
+
+CURES = {  # In the order in which an FP32 product should mend them
+    "uncoalesced": "Chapter 2, Naive",
+    "repeated-stores": "Chapter 2, Naive",
+    "global-reuse": "Chapter 3, Tiled",
+    "spills": "Chapter 4, Register Tiling",
+    "fp64": "Chapter 9, The Diagnosis Loop",
+    "shared-reuse": "Chapter 4, Register Tiling",
+    "bank-conflicts": "Chapter 5, Bank-Conflict Free",
+    "no-overlap": "Chapter 6, Double Buffer",
+    "overhead": "Chapter 7, Warp Tiling",
+    "narrow-loads": "Chapter 7, Warp Tiling",
+    "narrow-stores": "Chapter 7, Warp Tiling",
+    "no-tensor-cores": "Chapter 8, Tensor Core WMMA",
+}
+LARGER_TILES = "Chapter 4, Register Tiling"
+BEYOND = "Chapter 14, Beyond the Product"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One waste, or a fault: its `kind`, the `line` that spends most on it, and a `message`."""
+
+    kind: str
+    line: int | None
+    message: str
+
+
+def waste(kind: str, line: int, text: str, cure: str = "") -> Finding:
+    return Finding(kind, line or None, f"{text} See {cure or CURES[kind]}.")
