@@ -19,6 +19,9 @@ STREAM = """__global__ void stream(const short* x, const short* w, short* y, int
   if (mode == 5 && 2 * i < n) ((int*)y)[i % 32 * (n / 64) + i / 32] = ((const int*)x)[i];
   if (mode == 6 && 16 * i < n) ((int*)y)[i] = ((const int*)x)[8 * i];
   if (mode == 7 && 2 * i < n) atomicAdd((int*)y, ((const int*)x)[i]);
+  if (mode == 8 && 2 * i < n) atomicAdd((int*)y + i * 37 % 256, ((const int*)x)[i]);
+  const int piece = (i / 8 * 72 + i % 8 + 1) % (n / 2);
+  if (mode == 9 && 2 * i < n) ((int*)y)[piece] = ((const int*)x)[piece];
 }"""
 # Each of a block's 64 threads weighs all the keys, a tile at a time, as attention does.
 WEIGH = """__global__ void weigh(const float* keys, float* out, int n, int mode) {
@@ -98,6 +101,8 @@ def weigh(mode, n):
         pytest.param(5, ["uncoalesced"], id="a transpose"),
         pytest.param(6, [], id="a strided copy needs every sector"),
         pytest.param(7, ["repeated-stores"], id="one atomic for each element"),
+        pytest.param(8, [], id="a histogram's bins are far apart"),
+        pytest.param(9, [], id="short rows that start inside a sector"),
     ],
 )
 def test_a_streaming_kernel_is_told_its_own_waste_and_no_other(mode, kinds):

@@ -35,8 +35,12 @@ class _Line:
 
     @property
     def has_gaps(self) -> bool:
-        """Whether its sectors are partly used, and not only because a row starts inside one."""
-        return len(self._offsets) == 1 or self.worst.cost * _SECTOR >= self.wanted + 2 * _SECTOR
+        """Whether its sectors are partly used, and not only because rows start inside one."""
+        return self.is_one_lane or _is_broken_up(self.worst)
+
+    @property
+    def is_one_lane(self) -> bool:
+        return len(self._offsets) == 1
 
     @property
     def has_near_lanes(self) -> bool:
@@ -50,19 +54,32 @@ class _Line:
         return max(0, self.sectors - self.requests * self.wanted / _SECTOR)
 
 
+def _is_broken_up(request: WarpAccess) -> bool:
+    """Whether its lanes take several runs of bytes, which are on average shorter than a sector."""
+    offsets = {offset for offset in request.offsets if offset is not None}
+    runs = sum(offset - request.width not in offsets for offset in offsets)
+    return request.cost > 1 and runs > 1 and len(offsets) * request.width < runs * _SECTOR
+
+
 def _lines(spent: Spending, kind: str) -> list[_Line]:
-    """Those that could take more bytes a lane."""
-    if kind == "load" and spent.uses(
-        "wmma"
-    ):  # How a fragment is loaded is not the reader's choice.
-        return []
     requests, sectors = (spent.in_all(f"global_{kind}_{name}") for name in ("requests", "sectors"))
     return [
         _Line(line, requests[line], sectors[line], worst)
         for (line, *what), worst in spent.whole.costliest.items()
         if what == ["global", kind]
-        and worst.width < _WIDEST
-        and not spent.whole.by_line[line].atomics
+    ]
+
+
+def _widenable(spent: Spending, kind: str) -> list[_Line]:
+    """The lines that could take more bytes a lane."""
+    # The reader does not choose how WMMA loads a fragment.
+    has_fragments = kind == "load" and spent.uses("wmma")
+    return [
+        line
+        for line in _lines(spent, kind)
+        if line.worst.width < _WIDEST
+        and not spent.whole.by_line[line.number].atomics
+        and not (has_fragments and line.has_gaps)
     ]
 
 
@@ -80,7 +97,7 @@ def _gapped(spent: Spending, kind: str) -> list[_Line]:
         return []
     # An epilogue's lanes may be far apart because each holds a whole patch of the output.
     is_epilogue = kind == "store" and spent.is_dense
-    lines = (line for line in _lines(spent, kind) if line.has_gaps)
+    lines = (line for line in _widenable(spent, kind) if line.has_gaps)
     return [line for line in lines if line.has_near_lanes or is_epilogue]
 
 
@@ -90,9 +107,13 @@ def _half_used(spent: Spending, kind: str) -> tuple[float, Finding] | None:
     line = max(lines, key=lambda line: line.unused)
     share = sum(each.unused for each in lines) / sum(spent.in_all("global_sectors").values())
     touched = line.worst.cost * _SECTOR
-    # An epilogue has a small share of the sectors, but nothing is multiplied while it stores.
-    is_gross = kind == "store" and spent.is_dense and touched >= 3 * line.wanted
-    if share <= (0.03 if is_gross else 0.2):
+    if line.is_one_lane:  # A reduction's result is stored so.
+        bearable = 0.4
+    elif spent.is_dense and kind == "store" and touched >= 3 * line.wanted:
+        bearable = 0.03  # An epilogue has few of the sectors, but no arithmetic hides them.
+    else:
+        bearable = 0.2 if spent.is_dense else 0.15
+    if share <= bearable:
         return None
     text = (
         f"A {kind} of {_bytes(line.worst.width)} a lane here moves {touched:,} bytes of sectors "
@@ -111,12 +132,13 @@ def _short(spent: Spending, kind: str) -> tuple[float, Finding] | None:
     """Whole sectors, but under a word a lane, in a kernel that does little else."""
     lines = [
         line
-        for line in _lines(spent, kind)
+        for line in _widenable(spent, kind)
         if line.worst.width < 4 and line.wanted >= 16 * line.worst.width and not line.has_gaps
     ]
     requests = sum(line.requests for line in lines)
-    share = requests / max(1, sum(spent.in_all("global_requests").values()))
-    if share < 0.2 or requests < 0.03 * sum(spent.in_all("instructions").values()):
+    sectors = sum(line.sectors for line in lines)
+    share = sectors / max(1, sum(spent.in_all("global_sectors").values()))
+    if share < 0.4 or requests < 0.03 * sum(spent.in_all("instructions").values()):
         return None
     line = max(lines, key=lambda line: line.requests)
     text = (
@@ -131,13 +153,25 @@ def _bytes(count: int) -> str:
     return "1 byte" if count == 1 else f"{count} bytes"
 
 
+def _far_apart(spent: Spending) -> dict[int, float]:
+    """By line, the scattered sectors that other lanes would save, and a wider access would not."""
+    if max(_times_over(spent, "load"), _times_over(spent, "store")) < 1.5:
+        return {}
+    in_loop = spent.by_line("scattered_sectors")
+    # Where an atomic goes is as a rule the data's choice, as in a histogram.
+    scattered: dict[int, float] = {
+        line: in_loop[line]
+        for (line, space, _), worst in spent.whole.costliest.items()
+        if space == "global" and _is_broken_up(worst) and not spent.whole.by_line[line].atomics
+    }
+    for narrow in (*_gapped(spent, "load"), *_gapped(spent, "store")):
+        scattered[narrow.number] = max(0, scattered.get(narrow.number, 0) - narrow.unused)
+    return scattered
+
+
 def _uncoalesced(spent: Spending) -> tuple[float, Finding] | None:
-    scattered: dict[int, float] = {**spent.by_line("scattered_sectors")}
-    if not spent.is_fp32_product:  # Whose tiers count every scattered sector
-        if max(_times_over(spent, "load"), _times_over(spent, "store")) < 1.5:
-            return None
-        for line in (*_gapped(spent, "load"), *_gapped(spent, "store")):
-            scattered[line.number] = max(0, scattered[line.number] - line.unused)
+    # An FP32 product's tiers count every scattered sector.
+    scattered = spent.by_line("scattered_sectors") if spent.is_fp32_product else _far_apart(spent)
     share = sum(scattered.values()) / max(1, spent.total("global_sectors"))
     if share < 0.4 and not spent.has_many("scattered_sectors", MANY_SCATTERED):
         return None
@@ -151,13 +185,9 @@ def _uncoalesced(spent: Spending) -> tuple[float, Finding] | None:
 
 
 def filled_load_sectors(spent: Spending) -> float:
-    """Of what is no product: the sectors that its loads would take with no gaps between lanes."""
-    unused = {line.number: line.unused for line in _gapped(spent, "load")}
-    for line, counts in spent.whole.by_line.items():
-        # Some may be of the line's stores, so this errs towards no finding.
-        scattered = min(counts.scattered_sectors, counts.global_load_sectors)
-        unused[line] = max(unused.get(line, 0), scattered)
-    return spent.whole.global_load_sectors - sum(unused.values())
+    """The sectors that its loads would take if each used the whole of them."""
+    loaded = sum(spent.in_all("global_load_sectors").values())
+    return loaded - sum(line.unused for line in _lines(spent, "load"))
 
 
 def is_tiny(spent: Spending) -> bool:

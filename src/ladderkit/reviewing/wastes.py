@@ -32,7 +32,10 @@ def _mistakes(spent: Spending) -> Iterator[tuple[float, Finding]]:
             f"{some} of its shared wavefronts are bank conflicts. Pad the rows, or change "
             "which lane takes which element. If they are padded already, try another pitch."
         )
-        yield 1 / (1 - conflicts), spent.finding("bank-conflicts", "shared_excess_wavefronts", text)
+        found = spent.finding("bank-conflicts", "shared_excess_wavefronts", text)
+        # No padding mends a histogram, whose data chooses the banks.
+        if spent.work or not spent.whole.by_line[found.line or 0].atomics:
+            yield 1 / (1 - conflicts), found
     is_local = spent.share("local_requests", "instructions") >= 0.02
     if is_local or spent.has_many("local_requests", _MANY_STRAYS):
         text = (
