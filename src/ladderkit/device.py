@@ -104,6 +104,11 @@ H100 = Device(
 SIMULATED = replace(H100, name="the simulator", capability=(8, 0))
 
 
+def stood_for(device: Device) -> Device:
+    """The GPU whose code the simulator runs when it is `device`."""
+    return H100 if device == SIMULATED else device
+
+
 def simulated(device: Device) -> Device:
     """What the simulator is when it stands in for that GPU."""
     return SIMULATED if device.is_hopper else replace(device, name=f"{device.name} (simulated)")

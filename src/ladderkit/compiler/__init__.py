@@ -1,17 +1,16 @@
 """From CUDA text to PTX or a cubin. None of it needs a GPU."""
 
-from .nvrtc import (
-    SIMULATED_ARCH,
-    architectures,
-    compile_program,
+from .nvrtc import SIMULATED_ARCH, architectures, compile_program, include_folders, target, version
+from .program import Compiled, Program, Resources, check_shared
+from .targets import (
     compile_simulated,
-    include_folders,
+    for_card,
     lacks_instructions,
     needs_hopper,
-    target,
-    version,
+    simulated_arch,
+    unmet_need,
+    untried_note,
 )
-from .program import Compiled, Program, Resources, check_shared
 
 __all__ = [
     "SIMULATED_ARCH",
@@ -22,9 +21,13 @@ __all__ = [
     "check_shared",
     "compile_program",
     "compile_simulated",
+    "for_card",
     "include_folders",
     "lacks_instructions",
     "needs_hopper",
+    "simulated_arch",
     "target",
+    "unmet_need",
+    "untried_note",
     "version",
 ]

@@ -19,23 +19,12 @@ from .program import Compiled, Program
 from .scan import Scan, pasted_character
 
 SIMULATED_ARCH = "compute_80"  # One target everywhere, so that counts agree between machines.
-HOPPER_ARCH = "compute_90a"  # For a kernel that has nothing but Hopper's instructions to offer.
 TIME_LIMIT = 30  # Seconds for PTX, unless LADDERKIT_COMPILE_SECONDS says otherwise.
 MEMORY_LIMIT = 4 * 2**30  # Bytes of address space, on Linux
 ASSEMBLY_FACTOR = 4  # A cubin gets this many times as long: assembling a large tile is slow.
 
 _CACHE_FORMAT = 2  # Raise it when compile_afresh changes its options.
 _ERROR = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)$", re.MULTILINE)
-_SINCE_HOPPER = (
-    "wgmma",
-    "setmaxnreg",
-    "cp.async.bulk",
-    "expect_tx",
-    "mbarrier.try_wait",
-    "fence.proxy",
-    "elect.sync",
-    "barrier.cluster",
-)
 _OUT_OF_MEMORY = 1  # NVRTC's status
 
 
@@ -107,37 +96,6 @@ def compile_program(program: Program, arch: str = SIMULATED_ARCH) -> Compiled:
     if not (compiled := cache.load(key)):
         cache.save(key, compiled := compile_afresh(program, arch))
     return compiled
-
-
-def compile_simulated(program: Program) -> Compiled:
-    """The PTX that the simulator runs."""
-    return compile_program(program, HOPPER_ARCH if needs_hopper(program) else SIMULATED_ARCH)
-
-
-@functools.lru_cache(maxsize=512)
-def needs_hopper(program: Program) -> bool:
-    """Whether it uses instructions that came with Hopper, and has no code for older GPUs."""
-    if not re.search("|".join(_SINCE_HOPPER), program.code):  # This saves a compilation.
-        return False
-    try:
-        older = compile_program(program, SIMULATED_ARCH)
-    except CompileLimit:
-        raise
-    except CompileError:
-        return True
-    if older.uses(*_SINCE_HOPPER, anywhere=True):
-        return True
-    if not older.uses("trap", anywhere=True):  # Which is what hopper.cuh leaves in their place.
-        return False
-    newer = compile_program(program, HOPPER_ARCH)
-    return not newer.uses("trap", anywhere=True) or newer.uses(*_SINCE_HOPPER, anywhere=True)
-
-
-def lacks_instructions(device: Device, program: Program) -> bool:
-    """Whether it needs more of Hopper's than the GPU has. Later GPUs keep TMA, but not wgmma."""
-    if device.is_hopper or not needs_hopper(program):
-        return False
-    return device.capability < (9, 0) or compile_simulated(program).uses("wgmma", anywhere=True)
 
 
 def _reads_other_files(program: Program) -> bool:

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import ptxsim
 
@@ -22,6 +22,10 @@ class Program:
     filename: str = "kernel.cu"
     options: tuple[str, ...] = ()
     headers: tuple[tuple[str, str], ...] = ()  # (name as included, text)
+    libraries: tuple[tuple[str, str], ...] = ()  # (folder, a hash of the headers read from it)
+    # Whose `#if __CUDA_ARCH__` branches the simulator takes, if that is settled. The disk cache
+    # goes by the repr, and the compiler never sees this.
+    card: Device | None = field(default=None, repr=False)
 
     @functools.cached_property
     def code(self) -> str:

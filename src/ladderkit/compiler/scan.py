@@ -89,6 +89,21 @@ class Directive:
         return found[1].replace("\\", "/") if found else ""
 
 
+def _without_literals(bare: str) -> str:
+    return _COMMENT_OR_LITERAL.sub(lambda m: m[0][0] + blank(m[0][1:-1]) + m[0][-1], bare)
+
+
+def _directives(bare: str, code: str) -> Iterator[Directive]:
+    for line in _DIRECTIVE.finditer(code):
+        rest = bare[line.start(2) : line.end()].replace("\\\n", " ").strip()
+        yield Directive(line.start(), line.end(), line[1], rest)
+
+
+def all_directives(bare: str) -> Iterator[Directive]:
+    """Of a text without comments. Unlike `Scan.directives`, they take in those under `#if 0`."""
+    return _directives(bare, _without_literals(bare))
+
+
 @dataclass(frozen=True)
 class Declaration:
     """A function, type or variable at file scope."""
@@ -169,21 +184,20 @@ class Scan:
     def __init__(self, text: str) -> None:
         self.text = text
         bare = without_comments(text)
-        code = _COMMENT_OR_LITERAL.sub(lambda m: m[0][0] + blank(m[0][1:-1]) + m[0][-1], bare)
+        code = _without_literals(bare)
         self.directives: list[Directive] = []
         hidden, off_depth, off_start = [], 0, 0
-        for line in _DIRECTIVE.finditer(code):
-            verb, rest = line[1], bare[line.start(2) : line.end()].replace("\\\n", " ").strip()
+        for line in _directives(bare, code):
             if off_depth:  # Inside `#if 0`, where people park old code.
-                off_depth += verb.startswith("if") - (verb == "endif")
-                if off_depth == 0 or (off_depth == 1 and verb.startswith("el")):
+                off_depth += line.verb.startswith("if") - (line.verb == "endif")
+                if off_depth == 0 or (off_depth == 1 and line.verb.startswith("el")):
                     off_depth = 0
-                    hidden.append((off_start, line.end()))
-            elif (verb, rest) == ("if", "0"):
-                off_depth, off_start = 1, line.start()
+                    hidden.append((off_start, line.end))
+            elif (line.verb, line.rest) == ("if", "0"):
+                off_depth, off_start = 1, line.start
             else:
-                self.directives.append(Directive(line.start(), line.end(), verb, rest))
-                hidden.append(line.span())
+                self.directives.append(line)
+                hidden.append((line.start, line.end))
         self._bare = bare
         self.code = overwrite(code, ((a, b, blank(code[a:b])) for a, b in hidden))
         self._hide_second_openings()
@@ -309,9 +323,11 @@ class Survey:
 
     def unneeded(self, entry: str) -> set[Declaration]:
         """What to skip: nothing in a file without host code, else all that `entry` never uses."""
+        return self.unreached(entry) if any(map(self._is_host, self._marks)) else set()
+
+    def unreached(self, entry: str) -> set[Declaration]:
+        """The host code, and all else that `entry` never uses."""
         host = set(filter(self._is_host, self._marks))
-        if not host:
-            return set()
         rest = self._marks.keys() - host
         meanings = {name: set(body) for name, body in self._macros.items()}
         for declaration in rest:

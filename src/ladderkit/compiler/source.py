@@ -14,7 +14,6 @@ from ..paths import KERNELS
 from .documents import cuda_in
 from .files import read_text
 from .headers import Headers
-from .nvrtc import compile_simulated
 from .prelude import ALL_OF_CUB, PRELUDE_NAME, prelude
 from .program import Program
 from .scan import (
@@ -31,6 +30,7 @@ from .scan import (
     without_comments,
     words,
 )
+from .targets import compile_simulated
 
 MAX_HEADERS = 100
 _FILENAME = r"[^\n;{}]+\.(cu|cuh|h|cpp|txt|md|py|ipynb)"

@@ -8,10 +8,10 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from .nvrtc import compile_simulated
 from .program import Program
 from .scan import Scan, declarations, outline, words
 from .signature import ParameterType, read_numbers, type_of
+from .targets import compile_simulated
 
 _HEADER_NAME = "ladderkit_fields.h"
 _HEADER = """

@@ -9,8 +9,8 @@ import numpy as np
 
 import ptxsim
 
-from ..compiler import Program, check_shared, compile_simulated
-from ..device import SIMULATED, Device
+from ..compiler import Program, check_shared, compile_simulated, for_card
+from ..device import SIMULATED, Device, stood_for
 from ..errors import Fault, InputError, KernelFault, LaunchError, NotSimulated, TooLarge
 from ..plan import Argument, Arrays, Buffer, Maps, Number, Numbers, Plan, Run, Struct
 from .source import CudaSource
@@ -46,12 +46,12 @@ def static_shared(program: Program) -> int:
 
 
 class Simulator:
-    """Runs the PTX of sm_80, or of sm_90a for a kernel that needs Hopper.
+    """Runs the PTX of sm_80, unless a kernel needs another or has other code for its GPU.
 
     Args:
         check: A launch raises its first fault as a `KernelFault`. Else it skips stray accesses.
         count: A run's `simulated` has the counts of its main launch.
-        device: The GPU whose limits it keeps to.
+        device: The GPU whose limits it keeps to, and whose branches it takes.
         total_work: A limit on all its launches together, in ptxsim's units.
     """
 
@@ -109,6 +109,8 @@ class Simulator:
         counters: ptxsim.Counters | None = None,
         whole_tiles: bool = False,
     ) -> ptxsim.Result:
+        if not program.card:
+            program = for_card(program, stood_for(self.device))
         module, kernel = self._modules.setdefault(program, load(program))
         check_shared(program, module.static_shared(kernel) + shared, self.device)
         result = module.launch(

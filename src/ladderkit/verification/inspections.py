@@ -4,7 +4,7 @@ import contextlib
 import io
 from dataclasses import replace
 
-from ..compiler import lacks_instructions
+from ..compiler import for_card, unmet_need
 from ..device import MAX_STATIC_SHARED, SIMULATED, Device
 from ..dims import Shape
 from ..errors import CompileError, CompileLimit, Fault, LadderError, LaunchError
@@ -26,15 +26,12 @@ def refusal(kernel: Kernel, device: Device) -> Fault | None:
 def _refusal(kernel: Kernel, device: Device) -> Fault | None:
     if kernel.shared_varies:  # Each trial's launch checks its own.
         kernel = kernel.replace(shared=0)
-    is_new = device.capability >= SIMULATED.capability and not kernel.card
-    if is_new and kernel.threads <= _ALWAYS_FITS and not kernel.shared:
-        with contextlib.suppress(LadderError):
-            if static_shared(kernel.program) <= MAX_STATIC_SHARED:
-                return None  # Assembling is slow, and would find nothing.
     _ = kernel.binding  # A mistake in the code is a compile error, on any GPU.
     for gpu in dict.fromkeys(filter(None, [kernel.card, device])):
-        if lacks_instructions(gpu, kernel.program):
-            return Fault("launch", None, f"{gpu.name} would not launch it. It needs a Hopper GPU.")
+        if reason := unmet_need(gpu, kernel.program):
+            return Fault("launch", None, f"{gpu.name} would not launch it. {reason}")
+        if _surely_fits(kernel, gpu):
+            continue  # Assembling is slow, and would find nothing.
         try:
             launchable(kernel, gpu)
         except CompileLimit:
@@ -42,6 +39,17 @@ def _refusal(kernel: Kernel, device: Device) -> Fault | None:
         except (CompileError, LaunchError) as error:
             return Fault("launch", None, f"{gpu.name} would not launch it. {error}")
     return None
+
+
+def _surely_fits(kernel: Kernel, gpu: Device) -> bool:
+    if kernel.card or kernel.shared or kernel.threads > _ALWAYS_FITS:
+        return False
+    has_own_ptx = "asm" in kernel.program.text  # Only the assembler knows all that a card lacks.
+    if gpu.capability < SIMULATED.capability or (has_own_ptx and not gpu.is_hopper):
+        return False
+    with contextlib.suppress(LadderError):
+        return static_shared(for_card(kernel.program, gpu)) <= MAX_STATIC_SHARED
+    return False
 
 
 def _unoptimised(kernel: Kernel) -> Kernel:

@@ -6,7 +6,14 @@ import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
-from ..compiler import compile_program, lacks_instructions
+from ..compiler import (
+    compile_program,
+    for_card,
+    lacks_instructions,
+    needs_hopper,
+    simulated_arch,
+    untried_note,
+)
 from ..device import H100, Device, simulated
 from ..dims import Dims, Shape, Sizes
 from ..errors import (
@@ -62,16 +69,17 @@ def verify(kernel: Kernel, dims: object = None, *, live: bool = True) -> Verdict
     """See `lk.verify`."""
     backend = backends.current()
     on_gpu, verdict = live and backend.name == "gpu", Verdict(kernel)
+    device = backends.card() if live else H100
+    if live and not kernel.trusted and _needs_newer(kernel, device):
+        verdict.notes.append(f"{device.name} cannot run Hopper's code. {_AS_H100}")
+        on_gpu, device = False, H100
+    kernel = _as_on(kernel, kernel.card or device)
     asked = None if dims is None else _requested(kernel, dims)
     default = kernel.task.shapes(kernel, kernel.multiples)
     for sizes in asked or default:
         kernel.check_shape(sizes)
-    if live and not kernel.trusted and _needs_newer(kernel, backends.card()):
-        on_gpu = False
-        verdict.notes.append(f"{backends.card().name} cannot run Hopper's code. {_AS_H100}")
 
     if not (on_gpu and kernel.trusted):
-        device = backends.card() if live else H100
         for evidence in _simulate(kernel, asked, kernel.multiples, on_gpu, device):
             _add(verdict, evidence)
             if evidence.faults:
@@ -79,6 +87,10 @@ def verify(kernel: Kernel, dims: object = None, *, live: bool = True) -> Verdict
             if evidence.refusal:
                 verdict.not_simulated = str(evidence.refusal)
                 verdict.decided = on_gpu or bool(verdict.faults)
+        if verdict.trials or verdict.not_simulated:
+            cards = _cards(kernel, device, on_gpu)
+            notes = (untried_note(program, cards) for program in kernel.programs)
+            verdict.notes += dict.fromkeys(filter(None, notes))
         if verdict.faults and on_gpu:
             verdict.notes.append("It was not run on the GPU.")
     if on_gpu and not verdict.faults:
@@ -112,7 +124,28 @@ def require_sound(kernel: Kernel, dims: object = None) -> None:
 
 
 def _needs_newer(kernel: Kernel, device: Device) -> bool:
-    return any(lacks_instructions(device, program) for program in kernel.programs)
+    """Whether it is for TMA or wgmma, which a reader may study on any card."""
+    return any(lacks_instructions(device, each) and needs_hopper(each) for each in kernel.programs)
+
+
+def _cards(kernel: Kernel, device: Device, gpu_follows: bool) -> list[Device]:
+    """Whose code to check: the named card's, and any that a GPU is about to run."""
+    return [kernel.card, device] if kernel.card and gpu_follows else [kernel.card or device]
+
+
+def _as_on(kernel: Kernel, card: Device) -> Kernel:
+    """The kernel with that GPU's branches, in whichever simulator it then runs."""
+    programs = [for_card(program, card) for program in kernel.programs]
+    if programs == kernel.programs:
+        return kernel
+    later = tuple(_as_on(stage, card) for stage in kernel.later)
+    return kernel.replace(program=programs[0], later=later)
+
+
+def _versions(kernel: Kernel, cards: list[Device]) -> list[Kernel]:
+    """The kernel as on each of these GPUs, but once where their code is the same."""
+    versions = [_as_on(kernel, card) for card in cards]
+    return list({tuple(map(simulated_arch, each.programs)): each for each in versions}.values())
 
 
 def _requested(kernel: Kernel, dims: object) -> list[Shape]:
@@ -154,10 +187,12 @@ def _simulate(
     if not kernel.trusted and (fault := refusal(kernel, device)):
         return [Evidence(faults=[fault])]
     task, found = kernel.task, list[Evidence]()
+    cards = _cards(kernel, device, gpu_follows)
 
     def run(wanted: Shapes) -> None:
-        if not (found and (found[-1].faults or found[-1].refusal)):
-            found.append(_run_once(kernel, simulated(device), wanted))
+        for version in _versions(kernel, cards):
+            if not (found and (found[-1].faults or found[-1].refusal)):
+                found.append(_run_once(version, simulated(device), wanted))
 
     try:
         if asked is None:
@@ -181,7 +216,7 @@ def _simulate(
             raise
         for program in kernel.programs:
             compile_program(program, backends.current().device.arch)
-        reason = NotSimulated(f"It compiles for this GPU, but not for sm_80. {error}")
+        reason = NotSimulated(f"It compiles for this GPU, but not for the simulator. {error}")
         found.append(Evidence(refusal=reason))
     return found
 
