@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..paths import KERNELS
+from .libraries import is_within
 from .nvrtc import include_folders
 from .scan import Directive
 
@@ -45,6 +46,13 @@ class Headers:
             root = KERNELS if path.is_relative_to(KERNELS) else home
             return Path(os.path.relpath(path, root)).as_posix(), path
         return None
+
+    def locate(self, header: str, folder: Path) -> Path | None:
+        return next(iter(self._matches(header, folder)), None)
+
+    def is_third_party(self, path: Path, home: Path) -> bool:
+        """Whether it came through -I, and so may be as large as a library's."""
+        return not self.is_sealed and any(is_within(path, top, home) for top in self.folders)
 
     def _matches(self, header: str, *nearest: Path) -> list[Path]:
         places = (top / header for top in (*nearest, *self.folders, KERNELS))

@@ -21,7 +21,7 @@ from .scan import Scan, pasted_character
 SIMULATED_ARCH = "compute_80"  # One target everywhere, so that counts agree between machines.
 TIME_LIMIT = 30  # Seconds for PTX, unless LADDERKIT_COMPILE_SECONDS says otherwise.
 MEMORY_LIMIT = 4 * 2**30  # Bytes of address space, on Linux
-ASSEMBLY_FACTOR = 4  # A cubin gets this many times as long: assembling a large tile is slow.
+ASSEMBLY_FACTOR = 4  # A cubin gets this many times as long, as does a library such as CuTe.
 
 _CACHE_FORMAT = 2  # Raise it when compile_afresh changes its options.
 _ERROR = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)$", re.MULTILINE)
@@ -107,11 +107,11 @@ def _reads_other_files(program: Program) -> bool:
     return searches or not quoted <= headers.keys()
 
 
-def _time_limit(to_cubin: bool) -> int:
+def _time_limit(is_slow: bool) -> int:
     asked = os.environ.get("LADDERKIT_COMPILE_SECONDS", "").strip() or str(TIME_LIMIT)
     if not re.fullmatch(r"[1-9][0-9]{0,8}", asked):
         raise SetupError(f"LADDERKIT_COMPILE_SECONDS must be a whole number, not {asked!r}.")
-    return int(asked) * (ASSEMBLY_FACTOR if to_cubin else 1)
+    return int(asked) * (ASSEMBLY_FACTOR if is_slow else 1)
 
 
 def _search_path(program: Program) -> tuple[str, list[str]]:
@@ -135,7 +135,7 @@ def compile_afresh(program: Program, arch: str) -> Compiled:
     options += [f"-arch={arch}", f"--pre-include={signature.HEADER_NAME}"]
     options += [] if "-G" in program.options else ["-lineinfo"]
     start, folders = _search_path(program)
-    options += [f"-I{folder}" for folder in folders]
+    options += [f"-I{folder}" for folder in (*dict(program.libraries), *folders)]
     if not any("std=" in option for option in program.options):
         options.append("-std=c++17")
     if to_cubin:
@@ -150,7 +150,8 @@ def compile_afresh(program: Program, arch: str) -> Compiled:
         [program.entry, *([signature.probe(program.entry)] if probes else [])],
         "CUBIN" if to_cubin else "PTX",
     )
-    seconds, suspect = _time_limit(to_cubin), "Does a macro, template or unrolled loop run away?"
+    seconds = _time_limit(to_cubin or bool(program.libraries))
+    suspect = "Does a macro, template or unrolled loop run away?"
     try:
         # NVRTC does not free all that a failed compilation took, so its worker goes.
         reply = _pool(MEMORY_LIMIT).ask(request, seconds, may_stay=lambda reply: not reply[0])

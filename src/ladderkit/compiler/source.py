@@ -12,8 +12,15 @@ from pathlib import Path
 from ..errors import CompileError, CompileLimit, InputError
 from ..paths import KERNELS
 from .documents import cuda_in
-from .files import read_text
+from .files import (
+    MAX_LIBRARY_BYTES,
+    MAX_LIBRARY_HEADERS,
+    MAX_SOURCE_BYTES,
+    read_text,
+    with_plain_breaks,
+)
 from .headers import Headers
+from .libraries import Library, is_within, libraries_of
 from .prelude import ALL_OF_CUB, PRELUDE_NAME, prelude
 from .program import Program
 from .scan import (
@@ -39,6 +46,7 @@ _DEVICE_HEADER = re.compile(
     r"(?:cuda|cub|nv|cooperative_groups)/.*|(?:mma|cooperative_groups|math_constants|cuComplex"
     r"|cuda_(?:fp\d+|bf16|pipeline\w*|awbarrier\w*))\.h"
 )
+_SINCE_CPP20 = re.compile(r">\s*(?:concept|requires)\b|\bconsteval\b|\[[&=]?\]\s*<")
 # Host headers that people also write in quotes. Any other missing header gets a note.
 _HOST_HEADER = re.compile(
     r"\w+|(?:cuda|cublas|curand|device_|helper_|std|sys/)\w*\.h"
@@ -54,24 +62,43 @@ class Source:
             origin = Path(origin)
         self._headers = include if isinstance(include, Headers) else Headers(include)
         self._absent: list[str] = []
+        self._skipped: list[str] = []  # The host's headers
+        self._third_party: set[str] = set()
         self._checked: set[str] = set()  # The #include lines that are left for the compiler
         self._first: list[str] = []  # Those of them that go before all else
         is_file = isinstance(origin, Path)
         # The compiler copies the name into its output, where quotes would break it.
         name = origin.name if isinstance(origin, Path) else "kernel.cu"
         self.filename = re.sub('["\\\\\0-\x1f\ud800-\udfff]', "_", name)
-        self.text, self._note = cuda_in(read_text(origin), self.filename, entry)
+        self._notes: list[str] = []
+        text, note = cuda_in(self._mended(read_text(origin), self.filename), self.filename, entry)
+        self._notes += filter(None, [note])
+        self.text = self._mended(text, self.filename) if note else text  # JSON escapes them.
         if not self.text.strip():
             raise InputError(f"{self.filename if is_file else 'The source'} is empty.")
         self._folder = Path(origin).resolve().parent if is_file else self._headers.home()
         self._scans: dict[str, Scan] = {}
+        self._libraries: list[Library] = []
+        if not self._headers.is_sealed:
+            folders, locate = self._headers.folders, self._headers.locate
+            self._libraries = libraries_of(self.text, self._folder, folders, locate)
         self._add(self.filename, self.text, self._folder if is_file else KERNELS)
-        self._survey = Survey(self._scans.values())
+        self._outlines = [Scan(library.outline) for library in self._libraries]
+        self._survey = Survey([*self._scans.values(), *self._outlines])
+
+    def _mended(self, text: str, filename: str) -> str:
+        text, note = with_plain_breaks(text, filename)
+        self._notes += [note] if note and note not in self._notes else []
+        return text
 
     def _add(self, name: str, text: str, folder: Path) -> None:
         """Take in a file: name its headers in one way on any machine, and blank the host's."""
-        if len(self._scans) > MAX_HEADERS:
+        if len(self._scans.keys() - self._third_party) > MAX_HEADERS:
             raise InputError(f"{self.filename} includes more than {MAX_HEADERS} headers.")
+        if len(self._third_party) > MAX_LIBRARY_HEADERS:
+            raise InputError(
+                f"{self.filename} includes more than {MAX_LIBRARY_HEADERS:,} headers under -I."
+            )
         scan = self._scans[name] = Scan(text)
         edits = []
         for line in scan.directives:
@@ -87,13 +114,16 @@ class Source:
         is_angled, is_hosts = line.rest[0] == "<", _HOST_HEADER.fullmatch(header)
         found = None if is_angled and is_hosts else headers.find(header, folder, self._folder)
         is_devices = _DEVICE_HEADER.fullmatch(header) and header != ALL_OF_CUB
-        if found:
+        if found and (in_library := self._in_library(found[1])):
+            kept = f"#include <{in_library}>"
+        elif found:
             known_as, path = found
             if known_as not in self._scans:
-                self._add(known_as, read_text(path), path.parent)
+                self._add_header(known_as, path)
             kept = f'#include "{known_as}"'
         elif not is_devices and (is_angled or is_hosts or header == ALL_OF_CUB):
-            kept = "#include <cuda_fp16.h>" if header.startswith("cublas") else ""
+            self._skipped.append(header)
+            kept = ""
         elif headers.is_cudas(header) or (is_devices and not headers.is_sealed):
             kept = f"#include <{header}>"
         else:
@@ -105,13 +135,28 @@ class Source:
             return ""
         return kept
 
+    def _in_library(self, path: Path) -> str | None:
+        """The header's name within a library, if the compiler is to read it from one."""
+        for library in self._libraries:
+            if is_within(path, library.folder, self._folder):
+                return path.relative_to(library.folder).as_posix()
+        return None
+
+    def _add_header(self, name: str, path: Path) -> None:
+        limit = MAX_SOURCE_BYTES
+        if self._headers.is_third_party(path, self._folder):
+            self._third_party.add(name)
+            limit = MAX_LIBRARY_BYTES
+        self._add(name, self._mended(read_text(path, limit), path.name), path.parent)
+
     def _sealed(self, scans: Mapping[str, str]) -> dict[str, str]:
         return {name: self._headers.sealed(text, self._checked) for name, text in scans.items()}
 
     def notes(self, params: Iterable[str]) -> list[str]:
         """What was passed over: parts of a document, headers, and `params` that nothing uses."""
-        used = words(" ".join(without_comments(scan.text) for scan in self._scans.values()))
-        notes = [self._note] if self._note else []
+        texts = [without_comments(scan.text) for scan in self._scans.values()]
+        used = words(" ".join([*texts, *(library.text for library in self._libraries)]))
+        notes = list(self._notes)
         for name in self._absent:
             notes.append(f'"{name}" was not found, and was left out. {self._headers.absent}')
         for name in sorted(set(params) - used - {"NDEBUG"}):
@@ -175,7 +220,9 @@ class Source:
             self._blame_signature()
             if (pasted := pasted_character(self.text)) and "global" in self.text:
                 raise CompileError(f"{self.filename} has no kernel that can be read. {pasted}")
-            raise InputError(f"{self.filename} has no __global__ function.")
+            raise InputError(
+                f"{self.filename} has no __global__ function. {' '.join(self._notes)}".strip()
+            )
         listed = ", ".join(dict.fromkeys(declaration.qualified for declaration in found))
         if name is None:
             found = self.candidates
@@ -254,18 +301,24 @@ class Source:
         undefined = {k: v for k, v in sorted(changed.items()) if k not in {*defined, *template}}
         self._refuse_constants(undefined, scans)
         options = [f"-D{key}={value}" for key, value in undefined.items()]
-        preamble = [prelude(scans, " ".join([entry, *changed.values()])), *self._first]
+        skipped = [*self._skipped, *self._absent]
+        preamble = [prelude(scans, " ".join([entry, *changed.values()]), skipped), *self._first]
         if self._headers.is_sealed:  # An option would be in force for those headers.
             options, preamble = [], preamble + [f"#define {k} {v}" for k, v in undefined.items()]
-        if any(map(Survey(scans.values()).has_unmarked_functions, declarations(scans.values()))):
+        survey = Survey(scans.values())
+        if self._libraries or any(map(survey.has_unmarked_functions, declarations(scans.values()))):
             options.append("-default-device")
+        if any(_SINCE_CPP20.search(scan.code) for scan in scans.values()):
+            options.append("-std=c++20")
 
         texts = self._sealed({file: _redefine(scan, changed) for file, scan in scans.items()})
         if declared := "\n".join(filter(None, preamble)):
             texts[PRELUDE_NAME] = declared
             options.append(f"--pre-include={PRELUDE_NAME}")
         text = texts.pop(self.filename)
-        return Program(text, entry, self.filename, tuple(options), tuple(sorted(texts.items())))
+        headers = tuple(sorted(texts.items()))
+        libraries = tuple((str(library.folder), library.digest) for library in self._libraries)
+        return Program(text, entry, self.filename, tuple(options), headers, libraries)
 
     def _device_code(self, entry: str) -> dict[str, Scan]:
         unneeded = self._survey.unneeded(entry)
