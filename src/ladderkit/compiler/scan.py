@@ -8,7 +8,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 _COMMENT_OR_LITERAL = re.compile(
@@ -24,8 +24,10 @@ _ATTRIBUTE = re.compile(
 )
 _FUNCTION_HEAD = re.compile(r"\)\s*(?:(?:const|noexcept|try)\s*)*(?:->[^;{}]*)?\Z")
 _TEMPLATE = re.compile(r"\btemplate\s*<((?:[^<>]|<[^<>]*>)*)>")
+_ACCESS = re.compile(r"\b(?:public|private|protected)\s*:(?!:)")
+_CALL = re.compile(r"\s*(\w+)\s*\(")
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
-_NOT_A_VARIABLE = {"struct", "class", "union", "enum", "typedef", "using", "namespace"}
+_NOT_A_VARIABLE = {"struct", "class", "union", "enum", "typedef", "using", "namespace", "concept"}
 _TYPE_WORDS = {"char", "short", "int", "long", "unsigned", "float", "double", "size_t", "const"}
 _CUDA_NAMESPACES = {"nvcuda", "wmma", "cooperative_groups", "cg", "cuda", "cub"}
 _ON_DEVICE = {"__global__", "__device__", "__constant__", "__shared__", "__managed__"}
@@ -164,6 +166,16 @@ class Declaration:
         return split_list(found[1]) if found else []
 
     @cached_property
+    def members(self) -> list["Declaration"]:
+        """What a struct or a class declares, placed as in the file."""
+        if self.function or not words(self.head) & {"struct", "class"}:
+            return []
+        head, brace, body = self.code.partition("{")
+        body = _ACCESS.sub(lambda found: blank(found[0]), body)
+        offset = self.start + len(head + brace)
+        return [replace(item, start=offset + item.start) for item in Scan(body).declarations]
+
+    @cached_property
     def names(self) -> set[str]:
         """The names that it may declare; none for `static_assert`, operators and the like."""
         if re.search(r"\b(?:static_assert|operator|using\s+namespace)\b", self.head):
@@ -234,6 +246,8 @@ class Scan:
         scopes: list[str] = []
         depth = start = 0
         is_body = False
+        # A macro that writes whole definitions is used with no `;` after it.
+        definers = {name for name, body in macros([self]).items() if body.endswith(("}", ";"))}
         for mark in re.finditer(r"[{}();]", self.code):
             if depth == 0 and mark[0] == "{":
                 head = self.code[start : mark.start()]
@@ -246,7 +260,11 @@ class Scan:
                 scopes, start = scopes[:-1], mark.end()
                 continue
             depth += (mark[0] in "({") - (mark[0] in ")}")
-            if depth == 0 and (mark[0] == ";" or (mark[0] == "}" and is_body)):
+            is_whole = mark[0] == ";" or (mark[0] == "}" and is_body)
+            if depth == 0 and mark[0] == ")" and definers:
+                called = _CALL.match(self.code, start)
+                is_whole = called is not None and called[1] in definers
+            if depth == 0 and is_whole:
                 yield self._declaration(start, mark.end(), scopes)
                 start = mark.end()
         if depth:  # A bracket is never closed. The compiler will say where, if it matters.
@@ -298,7 +316,9 @@ class Survey:
 
     def __init__(self, scans: Iterable[Scan]) -> None:
         scans = list(scans)
-        self._macros = {name: words(body) for name, body in macros(scans).items()}
+        bodies = macros(scans)
+        self._macros = {name: words(body) for name, body in bodies.items()}
+        self._launching = {name for name, body in bodies.items() if "<<<" in body}
         # What stands before each one's body, seen through macros such as `#define HD __device__`.
         self._marks = {
             declaration: expand(words(declaration.head), self._macros)
@@ -315,6 +335,8 @@ class Survey:
         if opened := re.match(r"using\s+namespace\s+(?:::)?(\w+)", declaration.head):
             return opened[1] not in self._namespaces
         marks = self._marks[declaration]
+        if marks & self._launching and not marks & _ON_DEVICE:
+            return True
         if marks & {*_ON_DEVICE, "constexpr", "static_assert"} or not marks:
             return False
         if declaration.function or "operator" in marks:
@@ -331,28 +353,32 @@ class Survey:
         rest = self._marks.keys() - host
         meanings = {name: set(body) for name, body in self._macros.items()}
         for declaration in rest:
-            for name in declaration.names or {""}:
+            for name in self._names(declaration) or {""}:
                 meanings.setdefault(name, set()).update(words(declaration.code))
         used = expand(words(entry) | {""}, meanings)
-        kept = {item for item in rest if not item.names or item.names & used}
+        kept = {item for item in rest if not self._names(item) or item.names & used}
         # A helper that only lacks its `__device__` stays, for the compiler to say so.
         calls = re.findall(r"(?<![\w.>:])(\w+)\s*\(", " ".join(item.code for item in kept))
         missing = set(calls) - meanings.keys() - {"min", "max", "abs", "printf"}
         kept |= {declaration for declaration in host if declaration.function in missing}
         return self._marks.keys() - kept
 
+    def _names(self, declaration: Declaration) -> set[str]:
+        """None for device functions that a macro writes, since it may call them anything."""
+        marks = self._marks[declaration]
+        is_written = declaration.function in self._macros and "{" not in declaration.head
+        is_devices = "__device__" in marks and "__global__" not in marks
+        return set() if is_written and is_devices else declaration.names
+
     def has_unmarked_functions(self, declaration: Declaration) -> bool:
         """Whether it holds functions that nvcc allows beside device code, and NVRTC does not."""
         marks = self._marks[declaration]
         if declaration.function:
             return "constexpr" in marks and not marks & _ON_DEVICE
-        if not marks & {"struct", "class"}:
-            return False
-        members = Scan(declaration.code.partition("{")[2]).declarations
         return any(
             member.function not in (None, "static_assert")
             and not expand(words(member.head), self._macros) & _ON_DEVICE
-            for member in members
+            for member in declaration.members
         )
 
 

@@ -21,6 +21,7 @@ from .files import (
 )
 from .headers import Headers
 from .libraries import Library, is_within, libraries_of
+from .members import without_host_members
 from .prelude import ALL_OF_CUB, PRELUDE_NAME, prelude
 from .program import Program
 from .scan import (
@@ -46,7 +47,11 @@ _DEVICE_HEADER = re.compile(
     r"(?:cuda|cub|nv|cooperative_groups)/.*|(?:mma|cooperative_groups|math_constants|cuComplex"
     r"|cuda_(?:fp\d+|bf16|pipeline\w*|awbarrier\w*))\.h"
 )
-_SINCE_CPP20 = re.compile(r">\s*(?:concept|requires)\b|\bconsteval\b|\[[&=]?\]\s*<")
+# Options that some code needs, and nvcc does not
+_OPTIONS = {
+    "-std=c++20": r">\s*(?:concept|requires)\b|\bconsteval\b|\[[&=]?\]\s*<|\{\s*\.[A-Za-z_]",
+    "--device-int128": r"\b__u?int128",
+}
 # Host headers that people also write in quotes. Any other missing header gets a note.
 _HOST_HEADER = re.compile(
     r"\w+|(?:cuda|cublas|curand|device_|helper_|std|sys/)\w*\.h"
@@ -154,12 +159,13 @@ class Source:
 
     def notes(self, params: Iterable[str]) -> list[str]:
         """What was passed over: parts of a document, headers, and `params` that nothing uses."""
-        texts = [without_comments(scan.text) for scan in self._scans.values()]
-        used = words(" ".join([*texts, *(library.text for library in self._libraries)]))
+        used = words(" ".join(without_comments(scan.text) for scan in self._scans.values()))
         notes = list(self._notes)
         for name in self._absent:
             notes.append(f'"{name}" was not found, and was left out. {self._headers.absent}')
         for name in sorted(set(params) - used - {"NDEBUG"}):
+            if any(name in library.text for library in self._libraries):
+                continue
             alike = [f" Is {word} meant?" for word in sorted(used) if word.lower() == name.lower()]
             notes.append(f"`{name}` was set, but occurs nowhere in the source.{''.join(alike[:1])}")
         return notes
@@ -308,8 +314,8 @@ class Source:
         survey = Survey(scans.values())
         if self._libraries or any(map(survey.has_unmarked_functions, declarations(scans.values()))):
             options.append("-default-device")
-        if any(_SINCE_CPP20.search(scan.code) for scan in scans.values()):
-            options.append("-std=c++20")
+        code = " ".join(scan.code for scan in scans.values())
+        options += [option for option, sign in _OPTIONS.items() if re.search(sign, code)]
 
         texts = self._sealed({file: _redefine(scan, changed) for file, scan in scans.items()})
         if declared := "\n".join(filter(None, preamble)):
@@ -322,10 +328,11 @@ class Source:
 
     def _device_code(self, entry: str) -> dict[str, Scan]:
         unneeded = self._survey.unneeded(entry)
-        return {
+        scans = {
             file: scan.without(unneeded.intersection(scan.declarations)) if unneeded else scan
             for file, scan in self._scans.items()
         }
+        return without_host_members(scans, self._outlines)
 
     def _refuse_constants(self, params: Mapping[str, str], scans: Mapping[str, Scan]) -> None:
         tested = " ".join(line.rest for scan in scans.values() for line in scan.directives)

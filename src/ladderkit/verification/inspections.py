@@ -59,6 +59,8 @@ def _unoptimised(kernel: Kernel) -> Kernel:
 
 def hidden_fault(kernel: Kernel, shapes: list[Shape]) -> Fault | None:
     """An unset variable or a stray index that the optimiser has folded away, as it is free to."""
+    if any(program.libraries for program in kernel.programs):
+        return None  # Unoptimised, CuTe takes minutes to compile.
     literal, simulator = _unoptimised(kernel), Simulator(total_work=_PATIENCE)
     with contextlib.suppress(LadderError), contextlib.redirect_stdout(io.StringIO()):
         for dims in shapes:
