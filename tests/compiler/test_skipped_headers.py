@@ -133,6 +133,11 @@ def test_the_compiler_reads_a_library_that_is_written_for_it(library):
     assert values(["arch", "mine()"], above, [library]) == [900, 2]
 
 
+def test_naming_the_toolkits_own_folder_changes_nothing():
+    text = '#include "cuda.h"\n#include <mma.h>\n__global__ void k(const CUtensorMap* map) {}'
+    assert Source(text, list(lk.compiler.include_folders())).program() == Source(text).program()
+
+
 def test_a_submission_never_hands_the_compiler_a_folder(library):
     headers = OwnHeaders(library.parent, lambda path: True, lambda name: None)
     program = Source("#include <lib/all.hpp>\n__global__ void k() {}", headers).program()

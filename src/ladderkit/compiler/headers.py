@@ -30,7 +30,11 @@ class Headers:
                 raise InputError(
                     f"Headers cannot be sought in {str(folder)!r}: it is not a folder."
                 )
-        self.folders = [Path(folder).resolve() for folder in listed]
+        # A Makefile names the toolkit's folder too, but the compiler has its own.
+        own = (
+            folder for folder in listed if not os.path.isfile(Path(folder, "cuda_runtime_api.h"))
+        )
+        self.folders = [Path(folder).resolve() for folder in own]
 
     def home(self) -> Path:
         """The folder of a source that is no file."""
