@@ -116,6 +116,7 @@ def library(tmp_path):
 #ifndef __CUDACC_RTC__
 #include <iostream>
 #endif
+namespace cutlass { struct alignas(2) half_t { unsigned short storage; }; }
 #define LIB_DEVICE __device__ inline
 namespace lib { constexpr int arch = __CUDA_ARCH__, edition = 1; }"""
     )
@@ -131,6 +132,12 @@ def test_the_compiler_reads_a_library_that_is_written_for_it(library):
     header = library / "lib/all.hpp"
     header.write_text(header.read_text().replace("edition = 1", "edition = 2"))
     assert values(["arch", "mine()"], above, [library]) == [900, 2]
+
+
+def test_cutlasss_half_is_a_half(library):
+    text = "#include <lib/all.hpp>\n__global__ void k(const cutlass::half_t* x) {}"
+    (taken,) = compile_simulated(Source(text, [library]).program()).parameter_types
+    assert taken.dtype == np.float16
 
 
 def test_naming_the_toolkits_own_folder_changes_nothing():

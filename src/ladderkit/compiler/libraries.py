@@ -18,6 +18,13 @@ _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTI
 _DEFINE = re.compile(r"^[ \t]*#[ \t]*define\b(?:\\\r?\n|[^\n])*", re.MULTILINE)
 _NAMESPACE = re.compile(r"^namespace[ \t]+([\w:]+)", re.MULTILINE)
 _FEWEST_HEADERS = 10  # A few headers that mention NVRTC may yet hold host code.
+# CUTLASS wraps the bits of each of CUDA's short floats in a struct of its own.
+_CUTLASS_NUMBERS = {
+    "half_t": "__half",
+    "bfloat16_t": "__nv_bfloat16",
+    "float_e4m3_t": "__nv_fp8_e4m3",
+    "float_e5m2_t": "__nv_fp8_e5m2",
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,17 @@ class Library:
         names = dict.fromkeys(_NAMESPACE.findall(self.text))
         scopes = [f"namespace {name} {{ struct __lk_scope; }}" for name in names]
         return "\n".join([*_DEFINE.findall(self.text), *scopes]).replace("\r", "")
+
+    @property
+    def number_types(self) -> str:
+        """Declarations that tell signature.py's probe which of its types are numbers."""
+        if "namespace cutlass" not in self.text:
+            return ""
+        return "\n".join(
+            f"namespace cutlass {{ struct {own}; }} struct {cudas};\n"
+            f"template <> struct __lk_number<cutlass::{own}> : __lk_number<{cudas}> {{}};"
+            for own, cudas in _CUTLASS_NUMBERS.items()
+        )
 
 
 def libraries_of(

@@ -309,6 +309,7 @@ class Source:
         options = [f"-D{key}={value}" for key, value in undefined.items()]
         skipped = [*self._skipped, *self._absent]
         preamble = [prelude(scans, " ".join([entry, *changed.values()]), skipped), *self._first]
+        preamble += dict.fromkeys(library.number_types for library in self._libraries)
         if self._headers.is_sealed:  # An option would be in force for those headers.
             options, preamble = [], preamble + [f"#define {k} {v}" for k, v in undefined.items()]
         survey = Survey(scans.values())
