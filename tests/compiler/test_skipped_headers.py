@@ -134,6 +134,12 @@ def test_the_compiler_reads_a_library_that_is_written_for_it(library):
     assert values(["arch", "mine()"], above, [library]) == [900, 2]
 
 
+def test_a_library_that_is_not_found_is_named():
+    text = "#include <cute/tensor.hpp>\n__global__ void k(float* C) { *C = cute::_1{}; }"
+    with pytest.raises(CompileError, match="<cute/tensor.hpp> was not found.*-I DIR"):
+        _ = lk.Kernel(text).binding
+
+
 def test_cutlasss_half_is_a_half(library):
     text = "#include <lib/all.hpp>\n__global__ void k(const cutlass::half_t* x) {}"
     (taken,) = compile_simulated(Source(text, [library]).program()).parameter_types

@@ -52,6 +52,7 @@ _OPTIONS = {
     "-std=c++20": r">\s*(?:concept|requires)\b|\bconsteval\b|\[[&=]?\]\s*<|\{\s*\.[A-Za-z_]",
     "--device-int128": r"\b__u?int128",
 }
+_LIBRARY_HEADER = re.compile(r"(?:cute|cutlass)/.*|(?!cub/).*\.cuh")  # For the GPU, and not CUDA's
 # Host headers that people also write in quotes. Any other missing header gets a note.
 _HOST_HEADER = re.compile(
     r"\w+|(?:cuda|cublas|curand|device_|helper_|std|sys/)\w*\.h"
@@ -173,6 +174,9 @@ class Source:
     def explain(self, error: CompileError, name: str | None) -> CompileError:
         """The compiler's error, with what it could not know."""
         more = [] if isinstance(error, CompileLimit) else self.notes(())
+        libraries = [header for header in self._skipped if _LIBRARY_HEADER.fullmatch(header)]
+        if libraries and not isinstance(error, CompileLimit):
+            more.append(f"<{libraries[0]}> was not found, and was left out. {self._headers.absent}")
         kernel = self.kernel(name)
         for scan in self._scans.values():
             if "has no kernel" in str(error) and kernel in scan.declarations:
