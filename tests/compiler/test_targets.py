@@ -7,7 +7,9 @@ import ladderkit as lk
 from ladderkit.compiler import for_card, simulated_arch, unmet_need, untried_note
 from ladderkit.compiler.forks import forks
 from ladderkit.compiler.source import Source
+from ladderkit.errors import KernelFault
 from ladderkit.sim import Simulator
+from ladderkit.verification.judge import require_sound
 
 TINY = (3, 3, 3)
 PRODUCT = """\
@@ -46,6 +48,12 @@ def test_the_verdict_is_of_the_cards_own_branch(no_gpu, monkeypatch):
     monkeypatch.setenv("LADDERKIT_CARD", "RTX 4090")
     assert lk.verify(kernel, TINY).ok
     assert not lk.verify(kernel, TINY, live=False).ok  # As it is graded
+
+
+def test_naming_a_card_lets_no_unchecked_branch_reach_the_gpu(monkeypatch):
+    monkeypatch.setenv("LADDERKIT_CARD", "H100")
+    with pytest.raises(KernelFault, match="wrong-result"):
+        require_sound(lk.Kernel(WRONG_ON_HOPPER, (4, 4), 4, card="A100"))
 
 
 def test_a_call_takes_the_branch_of_the_simulators_card():
