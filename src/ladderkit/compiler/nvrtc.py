@@ -19,23 +19,12 @@ from .program import Compiled, Program
 from .scan import Scan, pasted_character
 
 SIMULATED_ARCH = "compute_80"  # One target everywhere, so that counts agree between machines.
-HOPPER_ARCH = "compute_90a"  # For a kernel that has nothing but Hopper's instructions to offer.
 TIME_LIMIT = 30  # Seconds for PTX, unless LADDERKIT_COMPILE_SECONDS says otherwise.
 MEMORY_LIMIT = 4 * 2**30  # Bytes of address space, on Linux
-ASSEMBLY_FACTOR = 4  # A cubin gets this many times as long: assembling a large tile is slow.
+ASSEMBLY_FACTOR = 4  # A cubin gets this many times as long, as does a library such as CuTe.
 
 _CACHE_FORMAT = 2  # Raise it when compile_afresh changes its options.
 _ERROR = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)$", re.MULTILINE)
-_SINCE_HOPPER = (
-    "wgmma",
-    "setmaxnreg",
-    "cp.async.bulk",
-    "expect_tx",
-    "mbarrier.try_wait",
-    "fence.proxy",
-    "elect.sync",
-    "barrier.cluster",
-)
 _OUT_OF_MEMORY = 1  # NVRTC's status
 
 
@@ -109,37 +98,6 @@ def compile_program(program: Program, arch: str = SIMULATED_ARCH) -> Compiled:
     return compiled
 
 
-def compile_simulated(program: Program) -> Compiled:
-    """The PTX that the simulator runs."""
-    return compile_program(program, HOPPER_ARCH if needs_hopper(program) else SIMULATED_ARCH)
-
-
-@functools.lru_cache(maxsize=512)
-def needs_hopper(program: Program) -> bool:
-    """Whether it uses instructions that came with Hopper, and has no code for older GPUs."""
-    if not re.search("|".join(_SINCE_HOPPER), program.code):  # This saves a compilation.
-        return False
-    try:
-        older = compile_program(program, SIMULATED_ARCH)
-    except CompileLimit:
-        raise
-    except CompileError:
-        return True
-    if older.uses(*_SINCE_HOPPER, anywhere=True):
-        return True
-    if not older.uses("trap", anywhere=True):  # Which is what hopper.cuh leaves in their place.
-        return False
-    newer = compile_program(program, HOPPER_ARCH)
-    return not newer.uses("trap", anywhere=True) or newer.uses(*_SINCE_HOPPER, anywhere=True)
-
-
-def lacks_instructions(device: Device, program: Program) -> bool:
-    """Whether it needs more of Hopper's than the GPU has. Later GPUs keep TMA, but not wgmma."""
-    if device.is_hopper or not needs_hopper(program):
-        return False
-    return device.capability < (9, 0) or compile_simulated(program).uses("wgmma", anywhere=True)
-
-
 def _reads_other_files(program: Program) -> bool:
     """Whether the result may depend on a header that the cache's key does not cover."""
     headers = dict(program.headers)
@@ -149,11 +107,11 @@ def _reads_other_files(program: Program) -> bool:
     return searches or not quoted <= headers.keys()
 
 
-def _time_limit(to_cubin: bool) -> int:
+def _time_limit(is_slow: bool) -> int:
     asked = os.environ.get("LADDERKIT_COMPILE_SECONDS", "").strip() or str(TIME_LIMIT)
     if not re.fullmatch(r"[1-9][0-9]{0,8}", asked):
         raise SetupError(f"LADDERKIT_COMPILE_SECONDS must be a whole number, not {asked!r}.")
-    return int(asked) * (ASSEMBLY_FACTOR if to_cubin else 1)
+    return int(asked) * (ASSEMBLY_FACTOR if is_slow else 1)
 
 
 def _search_path(program: Program) -> tuple[str, list[str]]:
@@ -177,7 +135,7 @@ def compile_afresh(program: Program, arch: str) -> Compiled:
     options += [f"-arch={arch}", f"--pre-include={signature.HEADER_NAME}"]
     options += [] if "-G" in program.options else ["-lineinfo"]
     start, folders = _search_path(program)
-    options += [f"-I{folder}" for folder in folders]
+    options += [f"-I{folder}" for folder in (*dict(program.libraries), *folders)]
     if not any("std=" in option for option in program.options):
         options.append("-std=c++17")
     if to_cubin:
@@ -192,7 +150,8 @@ def compile_afresh(program: Program, arch: str) -> Compiled:
         [program.entry, *([signature.probe(program.entry)] if probes else [])],
         "CUBIN" if to_cubin else "PTX",
     )
-    seconds, suspect = _time_limit(to_cubin), "Does a macro, template or unrolled loop run away?"
+    seconds = _time_limit(to_cubin or bool(program.libraries))
+    suspect = "Does a macro, template or unrolled loop run away?"
     try:
         # NVRTC does not free all that a failed compilation took, so its worker goes.
         reply = _pool(MEMORY_LIMIT).ask(request, seconds, may_stay=lambda reply: not reply[0])
