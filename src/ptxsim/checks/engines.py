@@ -80,8 +80,7 @@ class Engines:
         jobs: dict[int, Job] = {}
         for access, assumed in zip(accesses, swizzles, strict=True):
             pieces, within = self._pieces[access.allocation], access.ids % self._shape.block_size
-            if (stamps := pieces.unfenced[access.pieces]).any():
-                self._resident.stop(engine_reports.unfenced(self._resident, access, stamps))
+            self._require_fenced(access)
             self._compare_swizzles(access, pieces.filler[access.pieces], assumed)
             leaders = access.ids - within % WARPGROUP if kind == "wgmma" else access.ids
             threads, which = np.unique(leaders, return_inverse=True)
@@ -91,6 +90,15 @@ class Engines:
                 self._running[kind].append(job)
             numbers = np.array([jobs[thread].number for thread in threads])[which]
             pieces.users[within // WARPGROUP if kind == "wgmma" else -1, access.pieces] = numbers
+
+    def lend(self, access: Access, job: Job) -> None:
+        """A copy to another block's shared memory reads its source until it has landed."""
+        self._require_fenced(access)
+        self._pieces[access.allocation].users[-1, access.pieces] = job.number
+
+    def _require_fenced(self, access: Access) -> None:
+        if (stamps := self._pieces[access.allocation].unfenced[access.pieces]).any():
+            self._resident.stop(engine_reports.unfenced(self._resident, access, stamps))
 
     def _compare_swizzles(self, access: Access, fillers: Array, assumed: Array) -> None:
         """A difference is no fault in itself: the matrix may have been swizzled in advance."""

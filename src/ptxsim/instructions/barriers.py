@@ -254,6 +254,8 @@ def fence(instruction: Instruction, mods: Modifiers) -> Step:
     if mods.take("mbarrier_init"):  # The barrier that must follow it does the ordering here.
         return lambda resident: None
     if mods.take("proxy"):
+        if mods.take("tensormap::generic"):  # TMA reads a map afresh here, at each copy.
+            return lambda resident: None
         mods.need("async")
         mods.ignore("shared::(cta|cluster)")
         if mods.take("global"):

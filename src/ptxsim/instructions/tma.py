@@ -1,17 +1,18 @@
-"""TMA: one thread has a box of a matrix copied into shared memory, or out of it."""
+"""TMA: one thread has a box copied into shared memory, or out of it, and does not wait."""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
+import ml_dtypes
 import numpy as np
 
-from ..counting.costs import SECTOR_BYTES, WARP
-from ..errors import NotSimulated
-from ..ptx.addresses import in_space
 from ..ptx.flow import register_names
-from ..ptx.operands import UNSIGNED, Modifiers, Step, Unknown, reader
-from ..ptx.parser import Address, Instruction, Literal
-from ..state.memory import Access
-from ..tensor_maps import PIECE, Description, decode_map, swizzled
+from ..ptx.operands import REDUCTIONS, TYPES, UNSIGNED, Modifiers, Step, Unknown, reader
+from ..ptx.parser import Instruction
+from ..state.memory import regroup
+from ..state.threads import WARP
+from ..tensor_maps import PIECE
+from .boxes import Box, BoxReader, runs, tensor_boxes
 from .clusters import block_and_address
 from .mbarriers import initialised
 from .transfers import address_reader
@@ -20,182 +21,147 @@ if TYPE_CHECKING:
     from ..execution.resident import ResidentBlocks
 
 Array = np.ndarray
-_BOX_ALIGNMENT = 128
+_REDUCTIONS = REDUCTIONS | {"min": np.fmin, "max": np.fmax}  # These pass over a NaN.
 
 
-class Box:
-    """One thread's request: where each element lies in the matrix, and in shared memory."""
-
-    def __init__(
-        self, resident: "ResidentBlocks", at: Instruction, thread: int, numbers: Array, shared: int
-    ) -> None:
-        self._resident, self._at, self.thread = resident, at, thread
-        address, left, top = numbers.tolist()
-        matrix = self._description(address)
-        self.map = matrix
-        if left * matrix.item_size % PIECE:
-            raise NotSimulated(
-                f"The box of line {at.line} starts at column {left}, which is not at a multiple of "
-                "16 bytes. The simulator does not model that."
-            )
-        rows, cols = top + np.arange(matrix.box_rows)[:, None], left + np.arange(matrix.box_cols)
-        self.inside = (rows >= 0) & (rows < matrix.rows) & (cols >= 0) & (cols < matrix.cols)
-        self.elements = (matrix.address + (rows * matrix.cols + cols) * matrix.item_size)[
-            self.inside
-        ]
-        self.pieces = swizzled(shared + np.arange(0, matrix.box_bytes, PIECE), matrix.swizzle)
-        if shared % _BOX_ALIGNMENT:
-            self._stop(
-                "misaligned",
-                f"a box {shared % _BOX_ALIGNMENT} bytes past a multiple of {_BOX_ALIGNMENT}.",
-                "Declare it alignas(128), or alignas(1024) if it is swizzled.",
-            )
-
-    def _description(self, address: int) -> Description:
-        matrix = decode_map(self._resident.memory.bytes_at(address, self.thread))
-        if not matrix or in_space(np.array(address), "local"):
-            self._stop(
-                "out-of-bounds",
-                "an address that is not that of one of the kernel's tensor maps.",
-                "Is the parameter `const __grid_constant__`, passed on by reference, and named in "
-                "the kernel's tensor_maps?",
-            )
-        assert matrix
-        return matrix
-
-    def _stop(self, kind: str, what: str, cause: str) -> None:
-        launch = self._resident.launch
-        who = launch.shape.name(self._resident.first_thread + self.thread)
-        detection = launch.report.detection(kind, self._at, f"{who} gives TMA {what}", cause)
-        self._resident.stop(detection, always=True)
-
-    def by_thread(self, addresses: Array) -> tuple[Array, Array]:
-        return addresses, np.full(len(addresses), self.thread)
-
-    def in_shared(self, verb: str) -> list[Access]:
-        return self._resident.memory.locate(self._at, verb, *self.by_thread(self.pieces), 4, 4)
-
-    def count(self, kind: str) -> None:
-        if counters := self._resident.launch.counters:
-            sectors = len(np.unique(self.elements // SECTOR_BYTES))
-            counters.add(self._at, f"global_{kind}_requests", 1)
-            counters.add(self._at, f"global_{kind}_sectors", sectors)
-            counters.add(self._at, "tma_boxes", 1)
-
-
-def _requests(instruction: Instruction, tensor: Any) -> Any:
-    """A function that gives a row for each thread: its map's address, its column and its row."""
-    source, corner = tensor.base
-    where = address_reader(instruction, Address(source, 0))
-    left, top = (reader(operand, "s32") for operand in corner)
-
-    def read(resident: "ResidentBlocks") -> Array:
-        resident.depends_on(register_names(corner), instruction, "address")
-        corners = (
-            resident.group.pick(coordinate(resident.registers.values)) for coordinate in (left, top)
-        )
-        return np.stack([where(resident), *corners], axis=1)
-
-    return read
-
-
-def _load(instruction: Instruction, multicasts: bool) -> Step:
-    target, tensor, barrier, *rest = instruction.operands
-    where, requests = address_reader(instruction, target), _requests(instruction, tensor)
+def _load(instruction: Instruction, boxes: BoxReader, barrier: object, mask: object) -> Step:
+    """`mask` names the blocks that a multicast goes to, or is None."""
+    where = address_reader(instruction, instruction.operands[0])
     reports_to = initialised(instruction, barrier)
-    receivers = reader(rest[0] if multicasts else Literal("0"), "u16")
+    receivers = reader(mask, "u16") if mask else None
 
     def run(resident: "ResidentBlocks") -> None:
-        group, shape = resident.group, resident.launch.shape
-        masks = group.pick(receivers(resident.registers.values)).tolist()
+        resident.depends_on(register_names(mask), instruction, "address")
         blocks, targets = block_and_address(resident, instruction, where(resident))
         _, barriers = reports_to(resident)
-        for n, (thread, request) in enumerate(zip(group.ids, requests(resident), strict=True)):
-            box = Box(resident, instruction, thread, request, targets[n])
-            words = _fetch(resident, instruction, box)
+        masks = resident.group.pick(receivers(resident.registers.values)) if receivers else None
+        for n, box in enumerate(boxes(resident, targets)):
+            if not len(box.pieces):
+                continue
+            words, poison = _fetch(box)
             box.count("load")
-            first = blocks[n] - blocks[n] % shape.cluster
-            ranks = [rank for rank in range(shape.cluster) if masks[n] >> rank & 1]
-            for block in [first + rank for rank in ranks] if multicasts else [blocks[n]]:
-                _deliver(resident, box, words, block, barriers[n])
+            for block in [blocks[n]] if masks is None else _receivers(box, int(masks[n])):
+                _deliver(box, words, poison, block, barriers[n])
 
     return run
 
 
-def _fetch(resident: "ResidentBlocks", instruction: Instruction, box: Box) -> Array:
-    """The box, with zeros past the edges: a column of four words for each piece."""
-    values = np.zeros(box.inside.shape, UNSIGNED[box.map.item_size])
-    if len(box.elements):
-        found, poison = resident.memory.load(
-            instruction, *box.by_thread(box.elements), box.map.item_size, 1
+def _receivers(box: Box, mask: int) -> list[int]:
+    shape = box.resident.launch.shape
+    if mask >> shape.cluster:
+        box.stop(
+            "out-of-bounds",
+            f"the multicast mask {mask:#b}, which names block {mask.bit_length() - 1} of a cluster "
+            f"of {shape.cluster}.",
+            "The mask has one bit for each block of the cluster. Is it too wide, or is "
+            "__cluster_dims__ missing?",
         )
+    first = box.thread // shape.cluster_size * shape.cluster
+    return [first + rank for rank in range(shape.cluster) if mask >> rank & 1]
+
+
+def _fetch(box: Box) -> tuple[Array, Array | None]:
+    """The box, with zeros past the edges, and its poison. Each has a column for each piece."""
+    values, marks = np.zeros(len(box.inside), UNSIGNED[box.item_size]), None
+    if len(box.elements):
+        memory = box.resident.memory
+        found, poison = memory.load(box.at, *box.by_thread(box.elements), box.item_size, 1)
         values[box.inside] = found[0]
         if poison is not None:
-            resident.matters(poison, instruction, "output")
-    return values.view(np.uint32).reshape(-1, 4).T
+            marks = np.zeros((len(box.pieces), PIECE // box.item_size), int)
+            marks.ravel()[box.inside] = poison[0]
+    return values.view(np.uint32).reshape(-1, 4).T, None if marks is None else marks.T
 
 
-def _deliver(resident: "ResidentBlocks", box: Box, words: Array, block: int, address: int) -> None:
+def _deliver(box: Box, words: Array, poison: Array | None, block: int, address: int) -> None:
+    resident = box.resident
     barrier, job = resident.mbarriers[block, address], None
     for access in box.in_shared("writes"):
         access.owner = block * resident.launch.shape.block_size
         if resident.engines:
-            job = resident.engines.fill(access, box.map.swizzle)
+            job = resident.engines.fill(access, box.swizzle)
             job.barrier, job.round = barrier, barrier.phase
         resident.memory.writable(access)[access.elements] = words[:, access.columns]
-        if access.allocation.poison is not None:
-            access.allocation.poison[access.cells] = 0
-    barrier.flying.append((box.map.box_bytes, job))
+        if (held := access.allocation.poison) is not None:
+            rows = len(access.cells)
+            held[access.cells] = 0 if poison is None else regroup(poison[:, access.columns], rows)
+    if resident.engines and job and "global" not in box.at.spaces:
+        sources = box.by_thread(box.elements)
+        for access in resident.memory.locate(box.at, "reads", *sources, box.item_size, 1):
+            resident.engines.lend(access, job)
+    barrier.flying.append((len(box.pieces) * PIECE, job))
     barrier.arrive(resident.races.order.arrive(box.thread // WARP), 0)
 
 
-def _store(instruction: Instruction) -> Step:
-    tensor, source = instruction.operands[:2]
-    where, requests = address_reader(instruction, source), _requests(instruction, tensor)
+def _store(instruction: Instruction, boxes: BoxReader, reduction: np.ufunc | None) -> Step:
+    where = address_reader(instruction, instruction.operands[1])
+    # A reduction updates each element atomically, and orders nothing.
+    as_atomic = replace(instruction, modifiers=[*instruction.modifiers, "relaxed"])
 
     def run(resident: "ResidentBlocks") -> None:
-        for thread, request, start in zip(
-            resident.group.ids, requests(resident), where(resident), strict=True
-        ):
-            box = Box(resident, instruction, thread, request, start)
-            size = box.map.item_size
-            held = resident.memory.load(
-                instruction, *box.by_thread(box.pieces), size, PIECE // size
-            )
+        memory = resident.memory
+        for box in boxes(resident, where(resident)):
+            if not len(box.pieces):
+                continue
+            size = box.item_size
+            held, marks = memory.load(instruction, *box.by_thread(box.pieces), size, PIECE // size)
             if resident.engines:
-                swizzle = np.full(resident.size, box.map.swizzle)
-                accesses = box.in_shared("reads")
+                swizzle, accesses = np.full(resident.size, box.swizzle), box.in_shared("reads")
                 resident.engines.use(accesses, [swizzle] * len(accesses))
             box.count("store")
-            if len(box.elements):
-                values, poison = (
-                    None if job is None else job.T.reshape(box.inside.shape)[box.inside][None]
-                    for job in held
-                )
-                assert values is not None
-                resident.memory.store(instruction, *box.by_thread(box.elements), values, poison)
+            if not len(box.elements):
+                continue
+            values, targets = held.T.ravel()[box.inside][None], box.by_thread(box.elements)
+            poison = None if marks is None else marks.T.ravel()[box.inside][None]
+            if reduction:
+                old, unset = memory.load(as_atomic, *targets, size, 1)
+                if unset is not None:
+                    resident.matters(unset, instruction, "output")
+                values = reduction(old.view(box.type_name), values.view(box.type_name))
+            at = as_atomic if reduction else instruction
+            memory.store(at, *targets, values.view(UNSIGNED[size]), poison)
+
+    return run
+
+
+def _wait(instruction: Instruction) -> Step:
+    newest_left = int(instruction.operands[0].text, 0)
+
+    def run(resident: "ResidentBlocks") -> None:
+        if resident.engines:
+            resident.engines.wait(instruction, newest_left)
 
     return run
 
 
 def copy_bulk(instruction: Instruction, mods: Modifiers) -> Step:
-    mods.ignore("async|bulk")
+    """cp.async.bulk and cp.reduce.async.bulk, with a tensor map or without."""
+    mods.ignore("async|bulk|[1-5]d|tile|global|shared::(cta|cluster)|L2::cache_hint")
     if mods.take("commit_group"):
         return lambda resident: resident.engines.commit("cp") if resident.engines else None
     if mods.take("wait_group"):
         mods.take("read")
-        newest_left = int(instruction.operands[0].text, 0)
+        return _wait(instruction)
+    if mods.take("prefetch"):
+        mods.ignore("tensor|L2")
+        return lambda resident: None
+    if any(name.startswith(("im2col", "tile::")) for name in mods.left):
+        raise Unknown("a box that is not a plain tile")
+    is_store, reduction = bool(mods.take("bulk_group")), None
+    if mods.take("reduce"):
+        if not is_store or mods.take("inc", "dec"):
+            raise Unknown("a reduction into shared memory, or by inc or dec")
+        mods.take("noftz")
+        reduction = _REDUCTIONS[mods.need(*_REDUCTIONS)]
 
-        def wait(resident: "ResidentBlocks") -> None:
-            if resident.engines:
-                resident.engines.wait(instruction, newest_left)
-
-        return wait
-    mods.need("tensor")
-    mods.need("2d")
-    mods.ignore("tile|global|shared::(cta|cluster)|L2::cache_hint")
-    if mods.take("bulk_group"):
-        return _store(instruction)
-    if not mods.take("mbarrier::complete_tx::bytes"):
-        raise Unknown
-    return _load(instruction, bool(mods.take("multicast::cluster")))
+    far, rest = instruction.operands[0 if is_store else 1], instruction.operands[2:]
+    if mods.take("tensor"):
+        boxes = tensor_boxes(instruction, far)
+    else:
+        kind = mods.type if reduction else "b32"
+        dtype = np.dtype(ml_dtypes.bfloat16) if kind == "bf16" else TYPES[kind]
+        boxes = runs(instruction, far, rest.pop(0), dtype)
+    if is_store:
+        return _store(instruction, boxes, reduction)
+    mods.need("mbarrier::complete_tx::bytes")
+    return _load(instruction, boxes, rest[0], rest[1] if mods.take("multicast::cluster") else None)

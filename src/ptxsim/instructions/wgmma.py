@@ -4,21 +4,24 @@ The layouts that a descriptor can name are those of the PTX manual.
 """
 
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from ..checks import engine_reports
 from ..errors import NotSimulated
 from ..ptx.addresses import home
 from ..ptx.flow import register_names
-from ..ptx.operands import TYPES, Modifiers, Step, Unknown, reader
+from ..ptx.operands import UNSIGNED, Modifiers, Step, Unknown, halves, join_halves, reader
 from ..ptx.parser import Instruction
+from ..state.memory import Access
 from ..state.registers import RUNNING
 from ..state.threads import WARP, WARPGROUP
 from ..tensor_maps import PIECE, swizzled
 from . import tensor
-from .rounding import to_double
 from .transfers import collect_poison, deliver
 
 if TYPE_CHECKING:
@@ -26,7 +29,19 @@ if TYPE_CHECKING:
 
 Array = np.ndarray
 _SWIZZLES = np.array([0, 128, 64, 32])  # By a descriptor's top two bits
-_ROWS, _DEPTH = 16, 16  # Of A, for one warp
+_ROWS = 16  # Of A, for one warp
+_DEPTH_BYTES = 32  # Whatever the type
+_FACTOR_TYPES = {
+    "f16": np.dtype(np.float16),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "tf32": np.dtype(np.float32),
+    "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "e5m2": np.dtype(ml_dtypes.float8_e5m2),
+    "s8": np.dtype(np.int8),
+    "u8": np.dtype(np.uint8),
+}
+_SUM_TYPES = ("f32", "f16", "s32")
+_BEYOND_TF32 = np.uint32(2**13 - 1)
 
 
 def _whole_warpgroups(resident: "ResidentBlocks", instruction: Instruction) -> None:
@@ -39,112 +54,177 @@ def _whole_warpgroups(resident: "ResidentBlocks", instruction: Instruction) -> N
     resident.races.order.sync_warps(ids[::WARP] // WARP)
 
 
-def _offsets(descriptors: Array, lines: Array, depths: Array, transposed: bool) -> Array:
-    """Where in shared memory each element lies. A line is a row of A, or a column of B."""
+class Operand(NamedTuple):
+    """A or B as each running warp reads it. A line is a row of A, or a column of B."""
+
+    bits: Array  # By warp, line and depth
+    poison: Array | None  # By warp and line
+    accesses: list[Access]
+    swizzles: Array  # For each resident thread
+
+
+OperandReader = Callable[["ResidentBlocks"], Operand]
+
+
+def _offsets(descriptors: Array, rows: Array, row_bytes: Array, transposed: bool) -> Array:
+    """Where in shared memory these bytes of these rows lie. Transposed, a row is one depth."""
     start, leading, stride = ((descriptors >> n & 0x3FFF) * PIECE for n in (0, 16, 32))
     swizzle = _SWIZZLES[descriptors >> 62 & 3]
     width = np.maximum(swizzle, PIECE)  # Tiles are made of blocks of 8 rows, each this wide.
-    if transposed:  # Neighbouring lines are neighbours in memory.
+    across, down = leading, stride
+    if transposed:
         across, down = np.where(swizzle, leading, stride), np.where(swizzle, stride, leading)
-        row, byte = depths, 2 * lines
-    else:
-        across, down, row, byte = leading, stride, lines, 2 * depths
-    offsets = row // 8 * down + row % 8 * width + byte // width * across + byte % width
+    offsets = rows // 8 * down + rows % 8 * width + row_bytes // width * across + row_bytes % width
     return swizzled(start + offsets, swizzle)
 
 
-class Operand:
-    """A or B as each running warp reads it. `values` and `poison` go by warp, line and depth."""
+def _homes(resident: "ResidentBlocks", descriptors: Array) -> Array:
+    """A descriptor holds only the low bits of an address: find the array that it starts in."""
+    bases = sorted(
+        (allocation.base - home(allocation.base), home(allocation.base))
+        for allocation in resident.memory.shared
+    )
+    starts, homes = np.array(bases or [(0, 0)]).T
+    array = np.searchsorted(starts, (descriptors & 0x3FFF) * PIECE, "right") - 1
+    return homes[np.maximum(array, 0)]
 
-    def __init__(
-        self,
-        resident: "ResidentBlocks",
-        at: Instruction,
-        descriptors: Array,
-        lines: Array,
-        transposed: bool,
-    ) -> None:
-        memory, warps = resident.memory, resident.group.ids[::WARP]
+
+def _in_shared(
+    at: Instruction, descriptor: object, size: int, columns: int | None, transposed: bool
+) -> OperandReader:
+    """B with so many `columns`; without them, each warp's own rows of A."""
+    describe, names = reader(descriptor, "s64"), register_names(descriptor)
+    depth, per_piece = _DEPTH_BYTES // size, PIECE // size
+
+    def read(resident: "ResidentBlocks") -> Operand:
+        resident.depends_on(names, at, "address")
+        memory, group, warps = resident.memory, resident.group, resident.group.ids[::WARP]
+        descriptors = group.pick(describe(resident.registers.values))[::WARP]
         if (descriptors >> 49 & 7).any():
             raise NotSimulated(f"The simulator has no base offset for line {at.line}'s descriptor.")
-        # One address for each piece, which holds 8 lines if they are neighbours, or else 8 depths.
-        line_step, depth_step = (8, 1) if transposed else (1, 8)
-        offsets = _offsets(
-            descriptors[:, None, None],
-            lines[:, ::line_step, None],
-            np.arange(0, _DEPTH, depth_step),
-            transposed,
-        )
-        # A descriptor holds only the low bits of an address: find the array that it starts in.
-        bases = sorted(
-            (allocation.base - home(allocation.base), home(allocation.base))
-            for allocation in memory.shared
-        )
-        starts, homes = np.array(bases or [(0, 0)]).T
-        array = np.searchsorted(starts, (descriptors & 0x3FFF) * PIECE, "right") - 1
-        addresses = (homes[np.maximum(array, 0), None, None] + offsets).ravel()
+        tops = warps % resident.launch.shape.block_size % WARPGROUP // WARP * _ROWS
+        lines = np.arange(columns)[None] if columns else tops[:, None] + np.arange(_ROWS)
+        # One address for each piece, which holds neighbouring lines or else neighbouring depths.
+        if transposed:
+            rows, row_bytes = np.arange(depth), size * lines[:, ::per_piece, None]
+        else:
+            rows, row_bytes = lines[:, :, None], np.arange(0, _DEPTH_BYTES, PIECE)
+        offsets = _offsets(descriptors[:, None, None], rows, row_bytes, transposed)
+        addresses = (_homes(resident, descriptors)[:, None, None] + offsets).ravel()
         ids = warps.repeat(offsets[0].size)
 
         def arranged(pieces: Array) -> Array:
-            blocks = pieces.T.reshape(*offsets.shape, 8)
-            return (blocks.swapaxes(2, 3) if transposed else blocks).reshape(len(warps), -1, _DEPTH)
+            blocks = pieces.T.reshape(*offsets.shape, per_piece)
+            return (blocks.swapaxes(2, 3) if transposed else blocks).reshape(len(warps), -1, depth)
 
-        values, poison = memory.load(at, addresses, ids, 2, 8)
-        self.values = arranged(values)
-        self.poison = None if poison is None else arranged(poison)
-        self.accesses = memory.locate(at, "reads", addresses, ids, 2, 8) if resident.engines else []
-        self.swizzles = resident.group.spread(_SWIZZLES[descriptors >> 62 & 3].repeat(WARP))
+        bits, poison = memory.load(at, addresses, ids, size, per_piece)
+        return Operand(
+            arranged(bits),
+            None if poison is None else arranged(poison).max(axis=2),
+            memory.locate(at, "reads", addresses, ids, size, per_piece) if resident.engines else [],
+            group.spread(_SWIZZLES[descriptors >> 62 & 3].repeat(WARP)),
+        )
+
+    return read
+
+
+def _in_registers(at: Instruction, registers: list[object], size: int) -> OperandReader:
+    """A, as a fragment of mma's. Whatever the type, its words lie as the elements of TF32 do."""
+    rows, columns = tensor.fragment_layout("a", (_ROWS, 8, 8), "tf32")
+    as_factor = replace(at, opcode="mma")  # Only as its sums may a wgmma take running ones.
+
+    def arranged(words: Array) -> Array:
+        by_warp = words.reshape(len(registers), -1, WARP).swapaxes(0, 1)
+        matrices = np.empty((len(by_warp), _ROWS, 8), words.dtype)
+        matrices[:, rows, columns] = by_warp
+        return matrices
+
+    def read(resident: "ResidentBlocks") -> Operand:
+        bits = arranged(tensor.held_elements(resident, registers, 4)).view(UNSIGNED[size])
+        poison = collect_poison(resident, as_factor, registers)
+        return Operand(
+            bits, None if poison is None else arranged(poison).max(axis=2), [], np.zeros(0)
+        )
+
+    return read
+
+
+def _values(bits: Array, kind: str) -> Array:
+    bits = bits & ~_BEYOND_TF32 if kind == "tf32" else bits
+    return bits.view(_FACTOR_TYPES[kind]).astype(np.float64)
+
+
+def _accumulate(words: Array, product: Array, kind: str, saturates: bool) -> Array:
+    """The sums' registers, a row for each, with the product added. It has a row for each sum."""
+    if kind == "f32":
+        return tensor.truncate(product + words.view(np.float32))
+    if kind == "f16":
+        low, high = (half.view(np.float16) for half in halves(words))
+        totals = (product[::2] + low, product[1::2] + high)
+        return join_halves(*(total.astype(np.float16) for total in totals))
+    total = product.astype(np.int64) + words.view(np.int32)
+    return (total.clip(-(2**31), 2**31 - 1) if saturates else total).astype(np.int32)
+
+
+def _form(instruction: Instruction, mods: Modifiers) -> tuple[int, list[str]]:
+    """Its columns, and the types of its sums, of A and of B."""
+    if "sp" in mods.left:
+        raise Unknown("a sparse A")
+    kinds = [name for name in instruction.modifiers if name in (*_SUM_TYPES, *_FACTOR_TYPES)]
+    if len(kinds) != 3:
+        raise Unknown("factors that are not half, bfloat16, TF32, FP8 or bytes")
+    mods.ignore("|".join(kinds))
+    depth = _DEPTH_BYTES // _FACTOR_TYPES[kinds[1]].itemsize
+    (shape,) = (name for name in mods.left if re.fullmatch(rf"m64n\d+k{depth}", name))
+    return int(mods.need(shape)[4:].partition("k")[0]), kinds
 
 
 def _multiply(instruction: Instruction, mods: Modifiers) -> Step:
-    (shape,) = (modifier for modifier in mods.left if re.fullmatch(r"m64n\d+k16", modifier))
-    columns, kind = int(mods.need(shape)[4:-3]), mods.types[-1]
-    if mods.types not in (["f32", "f16", "f16"], ["f32", "bf16", "bf16"]):
-        raise Unknown
-    sums, *descriptors, add = instruction.operands[:4]
-    sign_a, sign_b, *transposes = (int(operand.text, 0) for operand in instruction.operands[4:])
-    describers = [reader(descriptor, "s64") for descriptor in descriptors]
-    adds = reader(add, "pred")
-    layout = tensor.fragment_layout("c", (_ROWS, columns, _DEPTH), "f32")
-    names = register_names([descriptors, add])
+    columns, (sum_kind, a_kind, b_kind) = _form(instruction, mods)
+    size, saturates = _FACTOR_TYPES[a_kind].itemsize, bool(mods.take("satfinite"))
+    sums, a_source, b_source, add = instruction.operands[:4]
+    # Floats have two signs. 16-bit ones then say of each operand in memory if it is transposed.
+    numbers = [int(operand.text, 0) for operand in instruction.operands[4:]]
+    sign, transposes = int(np.prod(numbers[:2])), [bool(number) for number in numbers[2:] or (0, 0)]
+    if isinstance(a_source, list):
+        read_a = _in_registers(instruction, a_source, size)
+    else:
+        read_a = _in_shared(instruction, a_source, size, None, transposes[0])
+    read_b = _in_shared(instruction, b_source, size, columns, transposes[-1])
+    adds, depth = reader(add, "pred"), _DEPTH_BYTES // size
+    layout = tensor.fragment_layout("c", (_ROWS, columns, 16), "f32")
+
+    def poison_of_sums(resident: "ResidentBlocks", factors: list[Operand], kept: Array) -> Array:
+        assert resident.engines
+        group = resident.group
+        running = RUNNING + resident.engines.commits["wgmma"][group.ids]
+        marks = np.broadcast_to(running, (len(sums), group.size))
+        if (held := collect_poison(resident, instruction, sums)) is not None:
+            marks = np.maximum(marks, held * kept)
+        for factor, lines in zip(factors, layout, strict=True):  # Along A's rows and B's columns
+            if factor.poison is not None:
+                by_sum = factor.poison[:, lines].swapaxes(0, 1).reshape(len(sums), -1, group.size)
+                marks = np.maximum(marks, by_sum.min(axis=1))  # As for any word that packs two
+        return marks
 
     def run(resident: "ResidentBlocks") -> None:
         _whole_warpgroups(resident, instruction)
-        resident.depends_on(names, instruction, "address")
-        group = resident.group
-        registers = resident.registers.values
-        warps = resident.group.ids[::WARP]
-        tops = warps % resident.launch.shape.block_size % WARPGROUP // WARP * _ROWS
-        lines = (tops[:, None] + np.arange(_ROWS), np.arange(columns)[None])
-        a, b = (
-            Operand(
-                resident, instruction, group.pick(read(registers))[::WARP], some, bool(transposed)
-            )
-            for read, some, transposed in zip(describers, lines, transposes, strict=True)
-        )
-        kept = group.pick(adds(registers))
-        old = np.where(kept, tensor.held_elements(resident, sums, 4).view(np.float32), 0)
-        left, right = (to_double(factor.values.view(TYPES[kind]), kind) for factor in (a, b))
-        product = sign_a * sign_b * left @ right.swapaxes(1, 2)
-        total = tensor.truncate(tensor.fragments(product, layout) + old)
+        resident.depends_on(register_names(add), instruction, "address")
+        group, a, b = resident.group, read_a(resident), read_b(resident)
+        kept = group.pick(adds(resident.registers.values))
+        old = tensor.held_elements(resident, sums, 4) * kept
+        product = sign * _values(a.bits, a_kind) @ _values(b.bits, b_kind).swapaxes(1, 2)
+        total = _accumulate(old, tensor.fragments(product, layout), sum_kind, saturates)
 
         marks = None
         if resident.engines and (accesses := a.accesses + b.accesses):
             swizzles = [factor.swizzles for factor in (a, b) for _ in factor.accesses]
             resident.engines.use(accesses, swizzles)
-            marks = np.broadcast_to(
-                RUNNING + resident.engines.commits["wgmma"][group.ids], old.shape
-            )
-            if (held := collect_poison(resident, instruction, sums)) is not None:
-                marks = np.maximum(marks, held * kept)
-            for factor, axis in ((a, 0), (b, 1)):  # Poison spreads along A's rows and B's columns.
-                if factor.poison is not None:
-                    by_line = factor.poison.max(axis=2)[:, layout[axis]]
-                    marks = np.maximum(marks, by_line.transpose(1, 0, 2).reshape(old.shape))
+            marks = poison_of_sums(resident, [a, b], kept)
         deliver(resident, sums, total, marks)
         if counters := resident.launch.counters:
             counters.add(instruction, "tensor_ops", group.warps)
-            counters.add(instruction, "tensor_fmas", group.warps * _ROWS * columns * _DEPTH)
+            counters.add(instruction, "tensor_fmas", group.warps * _ROWS * columns * depth)
 
     return run
 
