@@ -1,14 +1,14 @@
-"""The words for faults of TMA, mbarrier and wgmma. Each goes on the line that needs mending."""
+"""The words for faults of TMA, wgmma and the waits for them. Each goes on the line to mend."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..errors import Fault
 from ..ptx.parser import Instruction
-from ..state.jobs import Job, LastWait, MBarrier
+from ..state.jobs import Job, LastWait
 from ..state.memory import Access
 from ..state.threads import WARP
+from .barrier_reports import who, wrong_bytes
 from .reports import Detection
 
 if TYPE_CHECKING:
@@ -25,10 +25,10 @@ _PARITY = (
 def _deed(resident: "ResidentBlocks", access: Access, column: int) -> str:
     """Such as `a wgmma of thread (128, 0) reads tile[0] on line 9`."""
     report, at = resident.launch.report, access.instruction
-    who = resident.launch.shape.name(resident.first_thread + access.ids[column])
+    doer = who(resident, access.ids[column])
     if at.is_engine:
-        who = f"a {_name(at)} of {who}"
-    return f"{who} {access.verb} {report.place(access, column)} on line {at.line}"
+        doer = f"a {_name(at)} of {doer}"
+    return f"{doer} {access.verb} {report.place(access, column)} on line {at.line}"
 
 
 def _name(job: Instruction) -> str:
@@ -48,12 +48,15 @@ def clash(
     what = f"{deed}, while {earlier} may still be {doing} it."
     if barrier and any(job is flying for _, flying in barrier.flying):
         if job.round < barrier.phase:
-            return _wrong_bytes(resident, barrier, job.instruction, *barrier.last_round)
+            return wrong_bytes(resident, barrier, job.instruction, *barrier.last_round)
         if not barrier.announcer:
-            return _wrong_bytes(resident, barrier, job.instruction, 0, barrier.sent)
+            return wrong_bytes(resident, barrier, job.instruction, 0, barrier.sent)
     if barrier and job.instruction is access.instruction and job.thread != access.ids[column]:
         cause = "One thread asks for a whole box. Do several get here?"
         return report.detection("race", access.instruction, what, cause)
+    assert resident.engines
+    if wait and (surplus := resident.engines.arrivals.surplus.get(wait.barrier)):
+        return surplus
     if wait and (release := job.arrivals.get(wait.barrier)):
         what = f"this releases a stage too early. Then {what}"
         cause = f"A {name} only starts the work. Is the release before the wait that covers it?"
@@ -72,34 +75,21 @@ def clash(
     return report.detection("race", access.instruction, what, cause, job.instruction)
 
 
-def _wrong_bytes(
-    resident: "ResidentBlocks", barrier: MBarrier, otherwise: Instruction, announced: int, sent: int
-) -> Detection:
-    effect = "opens before they are all in" if barrier.arrived < barrier.expected else "never opens"
-    return resident.launch.report.detection(
-        "barrier",
-        barrier.announcer or otherwise,
-        f"the barrier is told to expect {announced:,} bytes, but its copies bring {sent:,}, so it "
-        f"{effect}.",
-        "It must expect every byte of every box that reports to it, the zeros past a matrix's "
-        "edge included. Is a box left out, counted in elements, or sent to another barrier?",
-    )
-
-
 def deadlock(resident: "ResidentBlocks", waits: list[LastWait]) -> Detection:
     """These waits have all failed, and nobody else can run."""
+    assert resident.engines
     for wait in waits:
         barrier = wait.barrier
+        if surplus := resident.engines.arrivals.surplus.get(barrier):
+            return surplus
         if barrier.arrived >= barrier.expected:
-            return _wrong_bytes(
-                resident, barrier, wait.instruction, barrier.announced, barrier.sent
-            )
+            return wrong_bytes(resident, barrier, wait.instruction, barrier.announced, barrier.sent)
 
     def story(wait: LastWait) -> str:
         return (
-            f"{resident.launch.shape.name(resident.first_thread + wait.thread)} waits on line "
-            f"{wait.instruction.line} for round {wait.barrier.phase} of a barrier that has "
-            f"{wait.barrier.arrived} of its {wait.barrier.expected} arrivals"
+            f"{who(resident, wait.thread)} waits on line {wait.instruction.line} for round "
+            f"{wait.barrier.phase} of a barrier that has {wait.barrier.arrived} of its "
+            f"{wait.barrier.expected} arrivals"
         )
 
     # One who has missed a round is at fault. Else the others starve behind a lone producer.
@@ -112,45 +102,101 @@ def deadlock(resident: "ResidentBlocks", waits: list[LastWait]) -> Detection:
         "barrier",
         first.instruction,
         ", while ".join(map(story, [first, *others[:1]])) + ". No more will come.",
+        _why_stuck(resident, first),
+    )
+
+
+def _why_stuck(resident: "ResidentBlocks", wait: LastWait) -> str:
+    assert resident.engines
+    barrier, warp = wait.barrier, wait.thread // WARP
+    is_in_step = barrier.seen.get(warp, 0) == barrier.phase
+    if is_in_step and barrier.arrived:
+        return (
+            "Too few arrive. Does its init count more than those who release it, or do some of "
+            "them skip the release?"
+        )
+    if is_in_step and (warp in barrier.seen or resident.engines.has_gone_round(wait)):
+        return (
+            "An arrival is missing. Is a stage never released, such as the last of a tile? Or does "
+            "one side take more steps than the other?"
+        )
+    return (
         "Is the parity wrong? In a ring's first round there is no release to wait for: parity 1 "
         "passes at once. If not, is an arrival or a release missing, or does the barrier expect "
-        "another number of them?",
+        "another number of them?"
     )
 
 
 def unfenced(resident: "ResidentBlocks", access: Access, stamps: Array) -> Detection:
     column = int(stamps.argmax())
     store = resident.launch.events[(stamps[column] & 2**32 - 1) - 1][0]
+    writer = "a cp.async" if store.opcode == "cp" else "an ordinary store"
+    cause = (
+        "TMA and wgmma reach shared memory by another path, which a barrier alone does not "
+        "order. Each thread that stores needs `fence.proxy.async` afterwards, before the barrier."
+    )
+    if access.allocation.space == "global":
+        cause = (
+            "TMA reaches global memory by another path, which a barrier or __threadfence() does "
+            "not order. It needs `fence.proxy.async.global` after the store."
+        )
     return resident.launch.report.detection(
         "race",
         access.instruction,
-        f"{_deed(resident, access, column)}, which an ordinary store wrote on line {store.line}, "
+        f"{_deed(resident, access, column)}, which {writer} wrote on line {store.line}, "
         "with no proxy fence in between.",
-        "TMA and wgmma reach shared memory by another path, which a barrier alone does not "
-        "order. Each thread that stores needs `fence.proxy.async` afterwards, before the barrier.",
+        cause,
         store,
     )
 
 
-def other_swizzle(resident: "ResidentBlocks", access: Access, filler: Job, assumed: int) -> Fault:
+def other_swizzle(
+    resident: "ResidentBlocks", at: Instruction, filler: Job, assumed: int
+) -> Detection:
     read, written = (
         f"the {n}-byte swizzle" if n else "no swizzle" for n in (assumed, filler.swizzle)
     )
     return resident.launch.report.detection(
         "wrong-result",
-        access.instruction,
-        f"this {_name(access.instruction)} reads its operand with {read}, but the TMA load of "
+        at,
+        f"this {_name(at)} reads its operand with {read}, but the TMA load of "
         f"line {filler.instruction.line} wrote it with {written}.",
         "The descriptor and the tensor map must name the same one.",
-    ).fault
+    )
+
+
+def unfinished_store(resident: "ResidentBlocks", job: Job) -> Detection:
+    return resident.launch.report.detection(
+        "race",
+        job.instruction,
+        f"{who(resident, job.thread)} exits while this TMA store may still be reading its box.",
+        "A block's shared memory goes when it exits. Is the commit missing, or a last wait for "
+        "all of this thread's stores (`cp.async.bulk.wait_group.read 0`)?",
+    )
+
+
+def no_wgmma_fence(
+    resident: "ResidentBlocks", at: Instruction, thread: int, use: Instruction | None
+) -> Detection:
+    starter = who(resident, thread)
+    what = f"{starter} starts its first wgmma with no wgmma.fence before it."
+    if use:
+        what = (
+            f"{starter} starts a wgmma on registers that it has used on line {use.line}, with no "
+            "wgmma.fence in between."
+        )
+    cause = (
+        "Only that fence orders a wgmma after the thread's own use of its sums, and of an A in "
+        "registers. Is it missing at the start of this batch?"
+    )
+    return resident.launch.report.detection("race", at, what, cause, use)
 
 
 def absent_warps(resident: "ResidentBlocks", instruction: Instruction, thread: int) -> Detection:
     return resident.launch.report.detection(
         "barrier",
         instruction,
-        f"{resident.launch.shape.name(resident.first_thread + thread)} gets here without the "
-        "rest of its warpgroup.",
+        f"{who(resident, thread)} gets here without the rest of its warpgroup.",
         "It takes all 128 threads, from a multiple of 128. Have some returned, or taken another "
         "branch?",
     )

@@ -257,10 +257,7 @@ def fence(instruction: Instruction, mods: Modifiers) -> Step:
         if mods.take("tensormap::generic"):  # TMA reads a map afresh here, at each copy.
             return lambda resident: None
         mods.need("async")
-        mods.ignore("shared::(cta|cluster)")
-        if mods.take("global"):
-            return lambda resident: None
-        return lambda resident: (
-            resident.engines.fence(resident.group.ids) if resident.engines else None
-        )
+        mods.ignore("global|shared::(cta|cluster)")
+        spaces = instruction.spaces
+        return lambda resident: resident.engines.fence(spaces) if resident.engines else None
     return lambda resident: resident.races.order.release(resident.group.ids)

@@ -73,6 +73,9 @@ class ClusterBarrier:
         return self._arrivals <= counts.reshape(-1, self._size).min(axis=1).repeat(self._size)
 
     def leave(self) -> None:
+        """A warp that has returned counts as one that has arrived."""
+        is_gone = ~self._resident.alive.mask.reshape(*self._brought.shape, WARP).any(axis=2)
+        self._brought[is_gone] = self._resident.launch.now
         for warp in self._warps():
             self._resident.races.order.leave(warp, [self._brought[warp * WARP // self._size]])
 

@@ -11,7 +11,7 @@ import numpy as np
 from ..ptx.flow import register_names
 from ..ptx.operands import Modifiers, Step, reader
 from ..ptx.parser import Instruction, Literal
-from ..state.jobs import LastWait, MBarrier
+from ..state.jobs import Event, LastWait, MBarrier
 from ..state.threads import WARP
 from .clusters import block_and_address
 from .transfers import address_reader, deliver
@@ -42,9 +42,12 @@ def initialised(
 
     def read(resident: "ResidentBlocks") -> tuple[Array, Array]:
         blocks, addresses = block_and_address(resident, instruction, where(resident))
-        _, poison = resident.memory.load(instruction, addresses, resident.group.ids, 8, 1)
-        if poison is not None:
-            resident.matters(poison, instruction, "branch")
+        ids = resident.group.ids
+        own = blocks == ids // resident.launch.shape.block_size  # `Arrivals` checks the others.
+        if own.any():
+            _, poison = resident.memory.load(instruction, addresses[own], ids[own], 8, 1)
+            if poison is not None:
+                resident.matters(poison, instruction, "branch")
         return blocks, addresses
 
     return read
@@ -58,9 +61,9 @@ def _init(instruction: Instruction) -> Step:
         ids, addresses = resident.group.ids, where(resident)
         counts = resident.group.pick(count(resident.registers.values))
         resident.memory.store(instruction, addresses, ids, counts.astype(np.uint64)[None], None)
-        blocks = ids // resident.launch.shape.block_size
-        for block, address, expected in zip(blocks, addresses, counts, strict=True):
-            resident.mbarriers[block, address] = MBarrier(int(expected))
+        for thread, address, expected in zip(ids.tolist(), addresses, counts, strict=True):
+            barrier = MBarrier(int(expected), Event(instruction, thread, resident.launch.now))
+            resident.mbarriers[thread // resident.launch.shape.block_size, address] = barrier
 
     return run
 
@@ -75,15 +78,21 @@ def _arrive(instruction: Instruction, action: str, expects: bool) -> Step:
         resident.depends_on(register_names(given), instruction, "branch")
         numbers = resident.group.pick(number(resident.registers.values))
         phases = np.zeros((1, resident.group.size), np.uint64)
-        for barrier, warp, members in _visits(resident, *where(resident)):
+        blocks, addresses = where(resident)
+        for barrier, warp, members in _visits(resident, blocks, addresses):
             barrier.land()
             phases[0, members], count = barrier.phase, int(numbers[members].sum())
             if expects:
                 barrier.announced, barrier.announcer = barrier.announced + count, instruction
                 count = len(members) * arrives
+            if engines := resident.engines:
+                thread = int(resident.group.ids[members[0]])
+                engines.arrivals.visit(instruction, thread, blocks[members[0]], barrier)
+                engines.arrive(instruction, warp, barrier)
+                if action == "arrive":
+                    engines.arrivals.count(instruction, thread, barrier, count)
+                    barrier.users.add(warp)
             barrier.arrive(resident.races.order.arrive(warp), count, action == "arrive_drop")
-            if resident.engines:
-                resident.engines.arrive(instruction, warp, barrier)
         deliver(resident, [target], phases, None)
 
     return run
@@ -111,6 +120,7 @@ def _test_wait(instruction: Instruction, by_parity: bool) -> Step:
             if had_news := passed and _see_rounds(resident, instruction, barrier, warp):
                 resident.idle_polls = 0
             if resident.engines:
+                resident.engines.arrivals.wait(barrier)
                 thread = int(resident.group.ids[members[0]])
                 resident.engines.last_wait[warp] = LastWait(
                     instruction, barrier, thread, len(members), passed, had_news

@@ -76,6 +76,8 @@ def _fetch(box: Box) -> tuple[Array, Array | None]:
 def _deliver(box: Box, words: Array, poison: Array | None, block: int, address: int) -> None:
     resident = box.resident
     barrier, job = resident.mbarriers[block, address], None
+    if resident.engines:
+        resident.engines.arrivals.visit(box.at, int(box.thread), block, barrier)
     for access in box.in_shared("writes"):
         access.owner = block * resident.launch.shape.block_size
         if resident.engines:
@@ -106,8 +108,9 @@ def _store(instruction: Instruction, boxes: BoxReader, reduction: np.ufunc | Non
             size = box.item_size
             held, marks = memory.load(instruction, *box.by_thread(box.pieces), size, PIECE // size)
             if resident.engines:
-                swizzle, accesses = np.full(resident.size, box.swizzle), box.in_shared("reads")
-                resident.engines.use(accesses, [swizzle] * len(accesses))
+                start = box.by_thread(box.pieces[:1])
+                resident.engines.compare_swizzles(instruction, *start, np.array([box.swizzle]))
+                resident.engines.use(box.in_shared("reads"))
             box.count("store")
             if not len(box.elements):
                 continue

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from ..checks import engine_reports
-from ..errors import NotSimulated
+from ..errors import NotSimulated, Stop
 from ..ptx.addresses import home
 from ..ptx.flow import register_names
 from ..ptx.operands import UNSIGNED, Modifiers, Step, Unknown, halves, join_halves, reader
@@ -60,7 +60,6 @@ class Operand(NamedTuple):
     bits: Array  # By warp, line and depth
     poison: Array | None  # By warp and line
     accesses: list[Access]
-    swizzles: Array  # For each resident thread
 
 
 OperandReader = Callable[["ResidentBlocks"], Operand]
@@ -87,6 +86,32 @@ def _homes(resident: "ResidentBlocks", descriptors: Array) -> Array:
     starts, homes = np.array(bases or [(0, 0)]).T
     array = np.searchsorted(starts, (descriptors & 0x3FFF) * PIECE, "right") - 1
     return homes[np.maximum(array, 0)]
+
+
+def _load(
+    resident: "ResidentBlocks",
+    at: Instruction,
+    descriptors: Array,
+    addresses: Array,
+    ids: Array,
+    size: int,
+) -> tuple[Array, Array | None]:
+    """A wrong swizzle also leads out of the box. It is then named, and not what lies there."""
+    other = None
+    if resident.engines:
+        warps = WARPGROUP // WARP
+        firsts = slice(None, None, len(ids) // len(descriptors) * warps)
+        swizzles = _SWIZZLES[descriptors[::warps] >> 62 & 3]
+        other = resident.engines.compare_swizzles(at, addresses[firsts], ids[firsts], swizzles)
+    try:
+        bits, poison = resident.memory.load(at, addresses, ids, size, PIECE // size)
+    except Stop:
+        if other:
+            raise Stop(other.fault) from None
+        raise
+    if other and poison is not None:
+        poison = (poison != 0) * resident.taints.issue(at, 1, lambda _: other)
+    return bits, poison
 
 
 def _in_shared(
@@ -117,12 +142,11 @@ def _in_shared(
             blocks = pieces.T.reshape(*offsets.shape, per_piece)
             return (blocks.swapaxes(2, 3) if transposed else blocks).reshape(len(warps), -1, depth)
 
-        bits, poison = memory.load(at, addresses, ids, size, per_piece)
+        bits, poison = _load(resident, at, descriptors, addresses, ids, size)
         return Operand(
             arranged(bits),
             None if poison is None else arranged(poison).max(axis=2),
             memory.locate(at, "reads", addresses, ids, size, per_piece) if resident.engines else [],
-            group.spread(_SWIZZLES[descriptors >> 62 & 3].repeat(WARP)),
         )
 
     return read
@@ -142,9 +166,7 @@ def _in_registers(at: Instruction, registers: list[object], size: int) -> Operan
     def read(resident: "ResidentBlocks") -> Operand:
         bits = arranged(tensor.held_elements(resident, registers, 4)).view(UNSIGNED[size])
         poison = collect_poison(resident, as_factor, registers)
-        return Operand(
-            bits, None if poison is None else arranged(poison).max(axis=2), [], np.zeros(0)
-        )
+        return Operand(bits, None if poison is None else arranged(poison).max(axis=2), [])
 
     return read
 
@@ -218,8 +240,8 @@ def _multiply(instruction: Instruction, mods: Modifiers) -> Step:
 
         marks = None
         if resident.engines and (accesses := a.accesses + b.accesses):
-            swizzles = [factor.swizzles for factor in (a, b) for _ in factor.accesses]
-            resident.engines.use(accesses, swizzles)
+            resident.engines.use(accesses)
+            resident.engines.wgmma_fences.multiply(instruction)
             marks = poison_of_sums(resident, [a, b], kept)
         deliver(resident, sums, total, marks)
         if counters := resident.launch.counters:
@@ -238,15 +260,27 @@ def wgmma(instruction: Instruction, mods: Modifiers) -> Step:
 
     def run(resident: "ResidentBlocks") -> None:
         _whole_warpgroups(resident, instruction)
-        if resident.engines and action == "commit_group":
+        if not resident.engines:
+            return
+        if action == "fence":
+            resident.engines.wgmma_fences.fence()
+        elif action == "commit_group":
             resident.engines.commit("wgmma")
-        elif resident.engines and action == "wait_group":
+        else:
+            resident.engines.wgmma_fences.wait()
             resident.registers.settle(resident.engines.wait(instruction, newest_left))
 
     return run
 
 
 def set_registers(instruction: Instruction, mods: Modifiers) -> Step:
-    """setmaxnreg. The simulator has registers enough for all."""
+    """setmaxnreg. The simulator has registers enough for all, and only keeps count."""
     mods.ignore("inc|dec|sync|aligned")
-    return lambda resident: _whole_warpgroups(resident, instruction)
+    count = int(instruction.operands[0].text, 0)
+
+    def run(resident: "ResidentBlocks") -> None:
+        _whole_warpgroups(resident, instruction)
+        if resident.engines:
+            resident.engines.registers.resize(instruction, count)
+
+    return run

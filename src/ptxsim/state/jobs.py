@@ -11,6 +11,12 @@ Array = np.ndarray
 NEVER = 2**62
 
 
+class Event(NamedTuple):
+    instruction: Instruction
+    thread: int
+    time: int
+
+
 class Job:
     """One TMA load or store, or one warpgroup's wgmma."""
 
@@ -28,6 +34,11 @@ class Job:
         place = warp % len(self._seen_at)
         self._seen_at[place] = min(self._seen_at[place], now)
 
+    @property
+    def has_ended(self) -> bool:
+        """For any warp."""
+        return bool(self._seen_at.min() < NEVER)
+
     def is_over(self, seen: Array) -> bool:
         """For a warp that has seen each of the others up to these times."""
         return bool((self._seen_at <= seen).any())
@@ -41,7 +52,9 @@ class MBarrier:
     """
 
     expected: int = 0
+    init: Event | None = None
     arrived: int = 0
+    users: set[int] = field(default_factory=set)  # The warps that have arrived, in any phase
     phase: int = 0
     brought: list[Array] = field(default_factory=list)  # By this phase's warps: see `Order`.
     completed: list[Array] = field(default_factory=list)  # The same for the phase before.
