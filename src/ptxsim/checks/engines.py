@@ -173,13 +173,9 @@ class Engines:
                 pieces.unfenced[places[self._are_past(abs(pieces.unfenced[places]))]] = 0
 
     def _are_past(self, stamps: Array) -> Array:
-        """Which of these stores a running thread of the same block is sure to have seen."""
-        resident, size = self._resident, self._shape.block_size
-        order, group, columns = (
-            resident.races.order,
-            resident.group,
-            self._shape.cluster_size // WARP,
-        )
+        """Which of these stores a running thread is sure to have seen."""
+        resident, size = self._resident, self._shape.cluster_size
+        order, group, columns = resident.races.order, resident.group, size // WARP
         writers = (stamps >> 32) - resident.first_thread
         past = group.mask[writers]
         if past.all():
