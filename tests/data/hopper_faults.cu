@@ -16,10 +16,10 @@ __device__ void store_run(void* to, const void* from, int bytes) {
 __device__ void commit_stores() { PTX("cp.async.bulk.commit_group;" ::: "memory"); }
 
 // Two warps take five runs of 64 through one stage, which a third fills.
-KERNEL ring(int* x, int expected, int lanes, int releases, int steps_released) {
+KERNEL ring(int* x, int expected, int lanes, int releases, int steps_released, int fillers) {
   __shared__ alignas(16) int stage[64];
   __shared__ Barrier full, empty;
-  if (threadIdx.x == 0) full.init(1), empty.init(expected);
+  if (threadIdx.x == 0) full.init(fillers), empty.init(expected);
   __syncthreads();
   if (threadIdx.x == 64)
     for (int step = 0; step < 5; ++step) {

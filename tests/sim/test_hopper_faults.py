@@ -14,7 +14,7 @@ SOURCE = (Path(__file__).parents[1] / "data/hopper_faults.cu").read_text(encodin
 
 # kernel: (grid, block, the arguments with which it is right)
 KERNELS_AS_RIGHT = {
-    "ring": (1, 96, {"expected": 2, "lanes": 1, "releases": 2, "steps_released": 5}),
+    "ring": (1, 96, {"expected": 2, "lanes": 1, "releases": 2, "steps_released": 5, "fillers": 1}),
     "pair": (2, 64, {"publishes": 1, "mask": 3, "ending": 1}),
     "store": (
         1,
@@ -69,6 +69,7 @@ FAULTS = {
     "a warp overruns": ("ring", {"lanes": 32}, "barrier", "empty.arrive", "brings 32"),
     "two warps for one": ("ring", {"expected": 1}, "barrier", "empty.arrive", "next round"),
     "one warp for two": ("ring", {"releases": 1}, "barrier", "empty.wait", "Too few arrive"),
+    "one producer for two": ("ring", {"fillers": 2}, "barrier", "full.wait", "Too few arrive"),
     "no release": ("ring", {"steps_released": 0}, "barrier", "empty.wait", "never released"),
     "releases stop": ("ring", {"steps_released": 2}, "barrier", "empty.wait", "never released"),
     "init unpublished": ("pair", {"publishes": 0}, "race", "PTX(", "after the init?"),

@@ -92,9 +92,12 @@ def deadlock(resident: "ResidentBlocks", waits: list[LastWait]) -> Detection:
             f"{wait.barrier.expected} arrivals"
         )
 
-    # One who has missed a round is at fault. Else the others starve behind a lone producer.
-    def innocence(wait: LastWait) -> tuple[bool, int]:
-        return wait.barrier.seen.get(wait.thread // WARP, 0) == wait.barrier.phase, wait.lanes
+    # One who has missed a round is at fault; or else a barrier that has its copies, and stays shut.
+    # Failing those, the others starve behind a lone producer.
+    def innocence(wait: LastWait) -> tuple[bool, bool, int]:
+        barrier = wait.barrier
+        is_in_step = barrier.seen.get(wait.thread // WARP, 0) == barrier.phase
+        return is_in_step, not barrier.flying, wait.lanes
 
     first, *rest = sorted(waits, key=innocence)
     others = [other for other in rest if other.instruction.line != first.instruction.line]
@@ -112,8 +115,8 @@ def _why_stuck(resident: "ResidentBlocks", wait: LastWait) -> str:
     is_in_step = barrier.seen.get(warp, 0) == barrier.phase
     if is_in_step and barrier.arrived:
         return (
-            "Too few arrive. Does its init count more than those who release it, or do some of "
-            "them skip the release?"
+            "Too few arrive. Does its init count more threads than arrive, or do some of them "
+            "skip their arrival or release?"
         )
     if is_in_step and (warp in barrier.seen or resident.engines.has_gone_round(wait)):
         return (
