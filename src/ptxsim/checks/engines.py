@@ -153,9 +153,12 @@ class Engines:
         for numbers in (holder[access.pieces] for holder in held):
             if not numbers.any():
                 continue
-            pairs, columns = np.unique(numbers << 32 | access.ids // WARP, return_index=True)
+            pairs = numbers << 32 | access.ids // WARP
+            # Most pieces are like their neighbours, and only the first of such a run is sorted.
+            starts = np.append(0, 1 + np.flatnonzero(pairs[1:] != pairs[:-1]))
+            pairs, firsts = np.unique(pairs[starts], return_index=True)
             seen = self._resident.races.order.seen_by(pairs & 2**32 - 1)
-            for number, view, column in zip(pairs >> 32, seen, columns, strict=True):
+            for number, view, column in zip(pairs >> 32, seen, starts[firsts], strict=True):
                 if number and not (job := self._jobs[number - 1]).is_over(view):
                     wait = self.last_wait.get(access.ids[column] // WARP)
                     self._resident.stop(

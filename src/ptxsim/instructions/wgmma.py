@@ -172,7 +172,8 @@ def _in_registers(at: Instruction, registers: list[object], size: int) -> Operan
 
 
 def _values(bits: Array, kind: str) -> Array:
-    bits = bits & ~_BEYOND_TF32 if kind == "tf32" else bits
+    if kind == "tf32":
+        bits = bits & ~_BEYOND_TF32
     return bits.view(_FACTOR_TYPES[kind]).astype(np.float64)
 
 
