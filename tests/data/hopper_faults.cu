@@ -103,8 +103,9 @@ __device__ __forceinline__ void multiply(float (&sums)[4], Descriptor both) {
       : SUMS_4(0) : "l"(both));
 }
 
-// Three batches on a tile that cp.async brings. With SCALES, the sums are halved between them.
-template <bool SCALES> __device__ __forceinline__ void batches(int* x, int fenced_batches) {
+// Batches on a tile that cp.async brings. The sums are halved after every HALVING of them, and a
+// fence opens every FENCING; 0 is never. `fences` puts one before them all.
+template <int HALVING, int FENCING> __device__ __forceinline__ void batches(int* x, int fences) {
   __shared__ Box tile;
 #pragma unroll 1
   for (int i = threadIdx.x; i < 512; i += 128)
@@ -112,18 +113,21 @@ template <bool SCALES> __device__ __forceinline__ void batches(int* x, int fence
         :: "r"(shared_address(&tile) + 16 * i), "l"(x) : "memory");
   __syncthreads();
   float sums[4] = {};
+  if (fences) begin_wgmmas();
 #pragma unroll 1
-  for (int batch = 0; batch < 3; ++batch) {
-    if (batch < fenced_batches) begin_wgmmas();
+  for (int batch = 0; batch < 4; ++batch) {
+    if (FENCING && batch % max(FENCING, 1) == 0) begin_wgmmas();
     multiply(sums, describe(&tile));
     commit_wgmmas(), wait_for_sums<0>(sums);
-    if (SCALES) sums[2] *= 0.5f;
+    if (HALVING && (batch + 1) % max(HALVING, 1) == 0) sums[2] *= 0.5f;
   }
   x[4 + threadIdx.x] = sums[2];
 }
 
-KERNEL summing(int* x, int fenced_batches) { batches<false>(x, fenced_batches); }
-KERNEL scaling(int* x, int fenced_batches) { batches<true>(x, fenced_batches); }
+KERNEL summing(int* x, int fences) { batches<0, 0>(x, fences); }
+KERNEL scaling(int* x, int fences) { batches<1, 1>(x, fences); }
+KERNEL scaling_pairs(int* x, int fences) { batches<2, 2>(x, fences); }
+KERNEL scaling_unfenced(int* x, int fences) { batches<1, 0>(x, fences); }
 
 // A box of 64 x 16 halves, which is too small for what a wider swizzle reaches.
 KERNEL swizzle(const __grid_constant__ TensorMap map, int* x, int mode) {

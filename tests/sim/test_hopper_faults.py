@@ -23,8 +23,9 @@ KERNELS_AS_RIGHT = {
     ),
     "reload": (1, 32, {"fence": 2}),
     "registers": (1, 384, {"shrinks": 1, "is_greedy": 1}),
-    "summing": (1, 128, {"fenced_batches": 3}),
-    "scaling": (1, 128, {"fenced_batches": 3}),
+    "summing": (1, 128, {"fences": 1}),
+    "scaling": (1, 128, {"fences": 0}),
+    "scaling_pairs": (1, 128, {"fences": 0}),
     "swizzle": (1, 128, {"mode": 3}),
 }
 
@@ -55,7 +56,6 @@ HARMLESS = {
     "a fence between cp.async and TMA": ("store", {"copies": 1}),
     "the reader's fence for global memory": ("reload", {"fence": 3}),
     "registers given up that nobody takes": ("registers", {"is_greedy": 0}),
-    "one wgmma.fence, where only wgmmas use the sums": ("summing", {"fenced_batches": 1}),
 }
 
 
@@ -85,8 +85,7 @@ FAULTS = {
     "a shared fence for it": ("reload", {"fence": 1}, "race", "bulk.shared", "proxy.async.global"),
     "too few given up": ("registers", {"shrinks": 2}, "hang", "grow_", "32 + 240 + 240"),
     "none given up": ("registers", {"shrinks": 0}, "hang", "grow_", "168 + 240 + 240"),
-    "no wgmma.fence": ("summing", {"fenced_batches": 0}, "race", "PTX(", "its first wgmma"),
-    "only the first": ("scaling", {"fenced_batches": 1}, "race", "PTX(", "sums[2] *= 0.5f"),
+    "no wgmma.fence": ("summing", {"fences": 0}, "race", "PTX(", "its first wgmma"),
     "a swizzle past the box": ("swizzle", {"mode": 1}, "wrong-result", "PTX(", "128-byte swizzle"),
 }
 
@@ -96,6 +95,11 @@ def test_a_mistake_is_named(name):
     kernel, changes, kind, line, words = FAULTS[name]
     fault = fault_of(kernel, changes)
     assert fault and fault.kind == kind and line in fault.code and words in fault.message, fault
+
+
+def test_sums_that_the_thread_changes_need_another_wgmma_fence():
+    fault = module().launch("scaling_unfenced", 1, 128, (np.zeros(132, np.int32), 1)).fault
+    assert "no wgmma.fence in between" in fault.message and "sums[2] *= 0.5f" in fault.message
 
 
 def test_a_copy_needs_a_coordinate_for_each_dimension():

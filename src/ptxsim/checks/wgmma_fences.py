@@ -52,15 +52,26 @@ class _SinceFence:
 
     sums: set[str] = field(default_factory=set)  # A wgmma has made them.
     used: dict[str, Instruction] = field(default_factory=dict)  # That instruction has used them.
+    # Uses that a fence follows on some path. Its condition may hold just when it is needed.
+    excused: set[Instruction] = field(default_factory=set)
 
     def take_in(self, other: "_SinceFence") -> bool:
         """Gives whether any of it is new."""
-        is_new = not (other.sums <= self.sums and other.used.keys() <= self.used.keys())
+        is_known = other.sums <= self.sums and other.used.keys() <= self.used.keys()
+        is_known &= other.excused <= self.excused
         self.sums, self.used = self.sums | other.sums, other.used | self.used
-        return is_new
+        self.excused |= other.excused
+        return not is_known
+
+    def use_before(self, wgmma: Instruction) -> Instruction | None:
+        """Of its sums, or of an A in registers."""
+        vectors = [operand for operand in wgmma.operands[:2] if isinstance(operand, list)]
+        uses = (self.used[name] for name in register_names(vectors) if name in self.used)
+        return next((use for use in uses if use not in self.excused), None)
 
     def step(self, instruction: Instruction) -> None:
         if instruction.opcode == "wgmma" and "fence" in instruction.modifiers:
+            self.excused.update(self.used.values())
             self.sums, self.used = set(), {}
             return
         reads, writes = reads_and_writes(instruction)
@@ -73,6 +84,7 @@ class _SinceFence:
             is_load = instruction.opcode in ("ld", "ldmatrix") and "shared" in instruction.spaces
             use = instruction if sums or use or is_load else None
             sums = set()
+            self.excused.discard(instruction)
         for name in writes:
             self.sums.discard(name)
             self.used.pop(name, None)
@@ -83,8 +95,8 @@ class _SinceFence:
 
 
 @functools.lru_cache(maxsize=8)
-def _unfenced_uses(entry: BasicBlock) -> dict[Instruction, Instruction]:
-    """For each wgmma, a use of its sums or of its A from which a path leads to it with no fence."""
+def _unfenced_uses(entry: BasicBlock) -> dict[Instruction, Instruction | None]:
+    """For each wgmma, a use of its registers that no fence parts from it."""
     found, on_entry, pending = {}, {entry: _SinceFence()}, {entry}
     while pending:
         basic_block = min(pending, key=lambda basic_block: basic_block.rank)
@@ -93,10 +105,7 @@ def _unfenced_uses(entry: BasicBlock) -> dict[Instruction, Instruction]:
         state.take_in(on_entry[basic_block])
         for instruction in basic_block.instructions:
             if "mma_async" in instruction.modifiers:
-                vectors = [each for each in instruction.operands[:2] if isinstance(each, list)]
-                for name in register_names(vectors):
-                    if name in state.used:
-                        found[instruction] = state.used[name]
+                found[instruction] = state.use_before(instruction)
             state.step(instruction)
         for target in basic_block.targets:
             is_first = target not in on_entry
