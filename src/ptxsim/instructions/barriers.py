@@ -255,11 +255,10 @@ def fence(instruction: Instruction, mods: Modifiers) -> Step:
     if mods.take("mbarrier_init"):  # The barrier that must follow it does the ordering here.
         return lambda resident: None
     if mods.take("proxy"):
-        mods.need("async")
-        mods.ignore("shared::(cta|cluster)")
-        if mods.take("global"):
+        if mods.take("tensormap::generic"):  # TMA reads a map afresh here, at each copy.
             return lambda resident: None
-        return lambda resident: (
-            resident.engines.fence(resident.group.ids) if resident.engines else None
-        )
+        mods.need("async")
+        mods.ignore("global|shared::(cta|cluster)")
+        spaces = instruction.spaces
+        return lambda resident: resident.engines.fence(spaces) if resident.engines else None
     return lambda resident: resident.handovers.fence(resident.group.ids, is_for_block)
