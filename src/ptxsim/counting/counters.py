@@ -19,6 +19,12 @@ Array = np.ndarray
 _FLOATS = {"f16": 1, "bf16": 1, "f32": 1, "f64": 1, "f16x2": 2, "bf16x2": 2}  # In one register
 
 
+def _only_moves(instruction: Instruction) -> bool:
+    if instruction.opcode == "wmma":
+        return "mma" not in instruction.modifiers
+    return instruction.opcode in ("ld", "st", "mov", "selp")
+
+
 class Counters:
     """Counts that are still being added up, over one launch or several."""
 
@@ -47,12 +53,7 @@ class Counters:
                     self.add(instruction, "fmas", threads)
                 elif instruction.opcode in ("ld", "st") and "local" in instruction.modifiers:
                     self.add(instruction, "local_requests", warps)
-                elif "f64" in instruction.modifiers and instruction.opcode not in (
-                    "ld",
-                    "st",
-                    "mov",
-                    "selp",
-                ):
+                elif "f64" in instruction.modifiers and not _only_moves(instruction):
                     self.add(instruction, "fp64_instructions", warps)
         return dict(sorted(self._by_line.items()))
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..errors import ArgumentError, NotSimulated
+from ..instructions.refusals import Refusals
 from ..instructions.table import decode
 from ..ptx.flow import BasicBlock, arrange, reads_and_writes, registers_in
 from ..ptx.linker import Linked
@@ -14,10 +15,11 @@ from ..source import Source, demangle
 
 _EFFORT = {
     **dict.fromkeys(("fma", "bar", "barrier", "shfl", "vote", "match", "redux"), 4),
-    **dict.fromkeys(("ld", "st"), 20),
-    **dict.fromkeys(("cp", "atom", "red", "wmma", "mma", "ldmatrix", "vprintf"), 60),
+    **dict.fromkeys(("ld", "st", "movmatrix"), 20),
+    **dict.fromkeys(("cp", "atom", "red", "wmma", "mma", "ldmatrix", "stmatrix", "vprintf"), 60),
     "wgmma": 240,
 }
+_MAX_UNREADABLE = 8  # Statements to list: text that is not PTX has no end of them.
 
 
 class Code:
@@ -25,7 +27,7 @@ class Code:
 
     def __init__(self, module: Parsed, kernel: str, source: Source) -> None:
         if module.unreadable:
-            raise NotSimulated(module.unreadable[0])
+            raise NotSimulated("\n".join(list(dict.fromkeys(module.unreadable))[:_MAX_UNREADABLE]))
         kernels = [name for name, function in module.functions.items() if function.is_kernel]
         if kernel not in kernels:
             listed = ", ".join(kernels) or "none"
@@ -70,8 +72,9 @@ class Code:
         }
         self.largest_count = max(set(_counts(instructions)) - set(self.variables), default=0)
         lasting = frozenset().union(*(basic_block.live for basic_block in self.basic_blocks))
+        refusals = self._refuse_special_registers()
         held = len(lasting) + max(
-            _decode(basic_block, lasting) for basic_block in self.basic_blocks
+            _decode(basic_block, lasting, refusals) for basic_block in self.basic_blocks
         )
         local = sum(
             variable.size or 0 for variable in self.variables.values() if variable.space == "local"
@@ -80,6 +83,14 @@ class Code:
         self.static_shared = sum(
             variable.size or 0 for variable in self.variables.values() if variable.space == "shared"
         )
+
+    def _refuse_special_registers(self) -> Refusals:
+        """One that the simulator lacks is refused where it is read, not as the launch starts."""
+        entry = self.basic_blocks[0]
+        specials = entry.live - self.register_sizes.keys()
+        refusals = Refusals(specials - {"%globaltimer"} if self.mbarrier_waits else specials)
+        entry.live -= refusals.missing_registers
+        return refusals
 
     def loop_start(self, latch: BasicBlock) -> Instruction:
         """Stands for a loop's `for` or `while`, though the compiler may have left no code there."""
@@ -125,14 +136,15 @@ def _narrowest_store(instructions: list[Instruction], space: str) -> int:
     """In bytes, up to 4."""
     widths = [4]
     for instruction in instructions:
-        if instruction.opcode not in ("st", "atom", "red") and "store" not in instruction.modifiers:
-            continue
-        if space in instruction.spaces or not instruction.spaces:
+        is_store = instruction.opcode in ("st", "atom", "red") or "store" in instruction.modifiers
+        if instruction.opcode == "stmatrix":  # Unless it transposes, it keeps words whole.
+            is_store = space == "shared" and "trans" in instruction.modifiers
+        if is_store and (space in instruction.spaces or not instruction.spaces):
             widths += [TYPES[m].itemsize for m in instruction.modifiers if m in TYPES]
     return min(widths)
 
 
-def _decode(basic_block: BasicBlock, lasting: frozenset[str]) -> int:
+def _decode(basic_block: BasicBlock, lasting: frozenset[str], refusals: Refusals) -> int:
     """Fill in the steps, each with the registers that it is the last to use.
 
     An unrolled loop names thousands of registers, too many to keep. Gives the most held at once.
@@ -146,7 +158,7 @@ def _decode(basic_block: BasicBlock, lasting: frozenset[str]) -> int:
         needed.update(name for name in reads if name not in lasting)
         most = max(most, len(needed))
         if instruction is not basic_block.jump:
-            basic_block.steps.append((decode(instruction), finished))
+            basic_block.steps.append((decode(instruction, refusals), finished))
     basic_block.steps.reverse()
     basic_block.effort = 4 + sum(
         _EFFORT.get(instruction.opcode, 1) for instruction in basic_block.instructions

@@ -17,6 +17,7 @@ from ..ptx.operands import (
     Unknown,
     as_list,
     halves,
+    on_each_half,
     reader,
     widen,
 )
@@ -56,7 +57,7 @@ def _step(instruction: Instruction, operation: Operation, poison_of: Any = None)
     results = as_list(instruction.operands[0])
     sources = [part for operand in instruction.operands[1:] for part in as_list(operand)]
     if len(sources) != len(kinds):
-        raise Unknown
+        raise Unknown(f"{len(sources)} sources in place of {len(kinds)}")
     readers = [reader(source, kind) for source, kind in zip(sources, kinds, strict=True)]
     names = register_names(sources)
     several = isinstance(instruction.operands[0], list)
@@ -86,7 +87,7 @@ def _step(instruction: Instruction, operation: Operation, poison_of: Any = None)
 def calculate(instruction: Instruction, mods: Modifiers) -> Step:
     table = floats.TABLE if any(kind in FLOATS for kind in mods.types) else integers.TABLE
     if instruction.opcode not in table:
-        raise Unknown
+        raise mods.unknown()
     decisive = {"and": 0, "or": -1}.get(instruction.opcode)
 
     def unless_decided(arguments: list[Array], poisons: list[Any]) -> Array:
@@ -98,6 +99,7 @@ def calculate(instruction: Instruction, mods: Modifiers) -> Step:
         return np.where(a | b, 0, np.maximum(*poisons))
 
     operation = table[instruction.opcode](mods)
+    mods.finish()  # An unknown modifier is a better reason than the operand that it brings.
     return _step(instruction, operation, None if decisive is None else unless_decided)
 
 
@@ -147,7 +149,7 @@ def set_value(instruction: Instruction, mods: Modifiers) -> Step:
     ones = np.array([-1]).astype(np.uint16 if kind != source else TYPES[target])
     true = round_to(element, "rn", np.ones(1)) if target in FLOATS else ones
     if logic and kind != source:
-        raise Unknown
+        raise Unknown("a predicate with a pair")
 
     def run(a: Array, b: Array, other: Any = None) -> Array:
         return np.where(
@@ -155,7 +157,7 @@ def set_value(instruction: Instruction, mods: Modifiers) -> Step:
         )
 
     return _step(
-        instruction, (floats.on_each_half(run, source), [source] * 2 + (["pred"] if logic else []))
+        instruction, (on_each_half(run, source), [source] * 2 + (["pred"] if logic else []))
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ptx.operands import FLOATS, TYPES, UNSIGNED, Modifiers, Unknown, halves, join_halves
+from ..ptx.operands import FLOATS, TYPES, UNSIGNED, Modifiers, join_halves, on_each_half
 from . import rounding
 from .integers import Operation
 from .rounding import NOTHING, Exact, flush, round_to, to_double
@@ -15,27 +15,17 @@ Decoder = Callable[[Modifiers], Operation]
 _MODES = ("rn", "rz", "rm", "rp")
 
 
-def on_each_half(function: Callable[..., Array], kind: str) -> Callable[..., Array]:
-    """Extend a function of `kind`'s elements to `kind`, which may pack two of them."""
-    if not kind.endswith("x2"):
-        return function
-    dtype = TYPES[kind[:-2]]
-
-    def run(*words: Array) -> Array:
-        parts = zip(*map(halves, words), strict=True)
-        return join_halves(*(function(*(value.view(dtype) for value in part)) for part in parts))
-
-    return run
-
-
 def _finisher(mods: Modifiers, kind: str, mode: str, ftz: bool) -> Callable[..., Array]:
     """The last step of an operation: clamp, round, and flush."""
     saturate, relu = mods.take("sat"), mods.take("relu")
+    finite = mods.take("satfinite")
 
     def finish(value: Array, rest: Array = NOTHING) -> Array:
         if saturate or relu:
-            clamped = np.fmin(np.fmax(value, 0), 1) + 0.0 if saturate else np.maximum(value, 0)
-            value, rest = clamped, np.where((clamped <= 0) | (clamped != value), 0, rest)
+            clamped = np.fmin(np.fmax(value, 0), 1) if saturate else np.maximum(value, 0)
+            value, rest = clamped + 0.0, np.where((clamped <= 0) | (clamped != value), 0, rest)
+        if finite:
+            value = rounding.keep_finite(value, kind)
         result = round_to(kind, mode, value, rest)
         return round_to(kind, "rn", flush(to_double(result, kind), kind)) if ftz else result
 
@@ -83,13 +73,16 @@ def _simple(function: Callable[..., Array], arguments: int = 1) -> Decoder:
 
 def _extreme(is_max: bool) -> Decoder:
     def decode(mods: Modifiers) -> Operation:
-        keeps_nan = mods.take("NaN")
+        keeps_nan, by_size = mods.take("NaN"), mods.take("xorsign") and mods.need("abs")
 
         def choose(a: Array, b: Array) -> Array:
             first = np.where(a == b, np.signbit(a) != is_max, a > b if is_max else a < b)
             return np.where(first | np.isnan(a if keeps_nan else b), a, b)
 
-        return _simple(choose, 2)(mods)
+        def choose_by_size(a: Array, b: Array) -> Array:
+            return np.where(np.signbit(a) != np.signbit(b), -1, 1) * choose(abs(a), abs(b))
+
+        return _simple(choose_by_size if by_size else choose, 2)(mods)
 
     return decode
 
@@ -131,9 +124,9 @@ def _to_integer(value: Array, dtype: np.dtype, source: str) -> Array:
 def convert(mods: Modifiers) -> Operation:
     """To or from a floating-point type."""
     if len(mods.types) != 2:
-        raise Unknown
-    packed, source = mods.types
-    target = packed.removesuffix("x2")
+        raise mods.unknown()
+    packed, packed_source = mods.types
+    target, source = packed.removesuffix("x2"), packed_source.removesuffix("x2")
     whole = mods.take("rni", "rzi", "rmi", "rpi")[:2]
     mode = mods.take(*_MODES, "rna") or "rn"
     native = source in ("f16", "f32", "f64", "s32", "u32") and packed in ("f16", "f32", "f64")
@@ -152,6 +145,8 @@ def convert(mods: Modifiers) -> Operation:
             value = rounding.TO_WHOLE[whole](value)
         return finish(value) if target in FLOATS else _to_integer(value, TYPES[target], source)
 
+    if packed_source != source:
+        return on_each_half(run, packed_source), [packed_source]
     if packed != target:
         return lambda high, low: join_halves(run(low), run(high)), [source] * 2
     return run, [source]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ptx.operands import TYPES, UNSIGNED, Modifiers, Unknown
+from ..ptx.operands import TYPES, UNSIGNED, Modifiers, on_each_half
 
 Operation = tuple[Callable[..., Any], list[str]]
 Array = np.ndarray
@@ -49,7 +49,21 @@ def _add(function: np.ufunc) -> Callable[[Modifiers], Operation]:
     def saturated(a: Array, b: Array) -> Array:
         return function(a, b, dtype=np.int64).clip(-(2**31), 2**31 - 1).astype(np.int32)
 
-    return lambda mods: (saturated if mods.take("sat") else function, [mods.type] * 2)
+    def decode(mods: Modifiers) -> Operation:
+        return on_each_half(saturated if mods.take("sat") else function, mods.type), [mods.type] * 2
+
+    return decode
+
+
+def _extreme(function: np.ufunc) -> Callable[[Modifiers], Operation]:
+    def with_relu(a: Array, b: Array) -> Array:
+        return np.maximum(function(a, b), 0)
+
+    def decode(mods: Modifiers) -> Operation:
+        chosen = with_relu if mods.take("relu") else function
+        return on_each_half(chosen, mods.type), [mods.type] * 2
+
+    return decode
 
 
 def _mad(mods: Modifiers) -> Operation:
@@ -174,7 +188,7 @@ def _truth_table(a: Array, b: Array, c: Array, table: Array) -> Array:
 
 def _dot_bytes(mods: Modifiers) -> Operation:
     if len(mods.types) != 2:
-        raise Unknown
+        raise mods.unknown()
 
     def run(a: Array, b: Array, total: Array) -> Array:
         for shift in (24, 16, 8, 0):
@@ -195,6 +209,41 @@ def _dot_pairs(mods: Modifiers) -> Operation:
     return run, [*mods.types, "u32"]
 
 
+def _distances(bits: int) -> Callable[[Modifiers], Operation]:
+    """|a - b| for each byte or half of a word: packed, or all added to a third operand."""
+
+    def decode(mods: Modifiers) -> Operation:
+        if set(mods.types) != {"u32"}:
+            raise mods.unknown()
+        adds, mask = mods.take("add"), 2**bits - 1
+
+        def run(a: Array, b: Array, c: Array) -> Array:
+            total = c if adds else np.zeros_like(c)
+            for shift in range(0, 32, bits):
+                x, y = a >> shift & mask, b >> shift & mask
+                total = total + (np.maximum(x, y) - np.minimum(x, y) << (0 if adds else shift))
+            return total
+
+        return run, ["u32"] * 3
+
+    return decode
+
+
+def _bit_mask(mods: Modifiers) -> Operation:
+    kept = 31 if mods.need("clamp", "wrap") == "wrap" else 2**32 - 1
+    return lambda start, n: _shift_left(_low_bits(start, n & kept), start & kept), ["b32"] * 2
+
+
+def _extend(mods: Modifiers) -> Operation:
+    """szext: the lowest n bits, with their sign if the type has one."""
+    wraps, start = mods.need("clamp", "wrap") == "wrap", np.zeros(1, np.uint32)
+
+    def run(a: Array, n: Array) -> Array:
+        return _extract_field(a, start, n & 31 if wraps else np.minimum(n, 32))
+
+    return run, [mods.type, "u32"]
+
+
 def _nth_set_bit(mask: Array, base: Array, offset: Array) -> Array:
     """The position of the `offset`-th set bit of `mask`, counting up or down from `base`."""
     found, seen = np.full(1, 2**32 - 1, np.uint32), np.zeros(1, np.int32)
@@ -206,8 +255,26 @@ def _nth_set_bit(mask: Array, base: Array, offset: Array) -> Array:
     return found
 
 
+def _pack(mods: Modifiers) -> Operation:
+    """cvt.pack: two ints, clamped, go into the low bits. A third operand fills the rest."""
+    mods.need("sat")
+    kind = mods.take("u4", "s4", "u2", "s2") or mods.types[0]
+    bits = int(kind[1:])
+    low = -(2 ** (bits - 1)) if kind[0] == "s" else 0
+
+    def run(*operands: Array) -> Array:
+        a, b = (_unsigned(x.clip(low, low + 2**bits - 1)) & 2**bits - 1 for x in operands[:2])
+        return a << bits | b if bits == 16 else operands[2] << 2 * bits | a << bits | b
+
+    return run, ["s32", "s32"] if bits == 16 else ["s32", "s32", "b32"]
+
+
 def convert(mods: Modifiers) -> Operation:
     """Between two integer types."""
+    if mods.take("pack"):
+        return _pack(mods)
+    if len(mods.types) != 2:
+        raise mods.unknown()
     target, source = TYPES[mods.types[0]], TYPES[mods.types[1]]
     if not mods.take("sat"):
         return lambda a: a.astype(target), mods.types[1:]
@@ -230,9 +297,11 @@ TABLE: dict[str, Callable[[Modifiers], Operation]] = {
     "rem": _plain(np.fmod, 2),
     "abs": _plain(np.abs, 1),
     "neg": _plain(np.negative, 1),
-    "min": _plain(np.minimum, 2),
-    "max": _plain(np.maximum, 2),
+    "min": _extreme(np.minimum),
+    "max": _extreme(np.maximum),
     "sad": _plain(lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c, 3),
+    "vabsdiff2": _distances(16),
+    "vabsdiff4": _distances(8),
     "dp2a": _dot_pairs,
     "dp4a": _dot_bytes,
     "and": _plain(np.bitwise_and, 2),
@@ -251,6 +320,8 @@ TABLE: dict[str, Callable[[Modifiers], Operation]] = {
     "brev": _plain(_reverse_bits, 1),
     "bfe": _plain(_extract_field, 1, "u32", "u32"),
     "bfi": _plain(_insert_field, 2, "u32", "u32"),
+    "bmsk": _bit_mask,
+    "szext": _extend,
     "prmt": _plain(_permute, 3),
     "cvt": convert,
 }

@@ -8,13 +8,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..ptx.operands import TYPES, UNSIGNED
+from ..ptx.operands import FP8, TYPES, UNSIGNED
 
 Array = np.ndarray
 Exact = tuple[Array, Array]
 
 # Bits after the binary point, the exponent of the smallest normal number, and the largest number.
 _FORMATS = {
+    "e4m3": (3, -6, 448.0),
+    "e5m2": (2, -14, 57344.0),
     "f16": (10, -14, 65504.0),
     "bf16": (7, -126, (2 - 2.0**-7) * 2.0**127),
     "tf32": (10, -126, (2 - 2.0**-10) * 2.0**127),
@@ -31,7 +33,23 @@ NOTHING = np.zeros(1)
 _BELOW_FLOAT, _HALFWAY = np.array(2**29 - 1), np.array(2**28)  # The bits that float32 lacks.
 
 
+def _fp8_values(kind: str) -> Array:
+    """What each of the 256 codes means. Those past the largest are NaN, or E5M2's infinity."""
+    digits, lowest, largest = _FORMATS[kind]
+    exponent, fraction = np.divmod(np.arange(128), 2**digits)
+    whole = fraction + 2**digits * (exponent > 0)
+    values = whole * 2.0 ** (np.maximum(exponent, 1) - 1 + lowest - digits)
+    values = np.where(values <= largest, values, np.where(fraction, np.nan, np.inf))
+    return np.concatenate([values, -values])
+
+
+_FP8_VALUES = {kind: _fp8_values(kind) for kind in FP8}
+_FP8_NAN = 0x7F
+
+
 def to_double(value: Array, kind: str) -> Array:
+    if kind in FP8:
+        return _FP8_VALUES[kind][value.view(np.uint8)]
     if kind == "bf16":
         value = value.astype(np.uint32) << 16
     return (value.view(np.float32) if kind in ("bf16", "tf32") else value).astype(np.float64)
@@ -41,6 +59,12 @@ def flush(value: Array, kind: str) -> Array:
     """Denormals of `kind` become zeros."""
     smallest = 2.0 ** (-1022 if kind == "f64" else _FORMATS[kind][1])
     return np.where(abs(value) < smallest, value * 0, value)
+
+
+def keep_finite(value: Array, kind: str) -> Array:
+    """All that is beyond the largest number of `kind`, infinity too, becomes that number."""
+    largest = _FORMATS[kind][2]
+    return value.clip(-largest, largest)
 
 
 def round_to(kind: str, mode: str, value: Array, rest: Array = NOTHING) -> Array:
@@ -61,6 +85,9 @@ def round_to(kind: str, mode: str, value: Array, rest: Array = NOTHING) -> Array
     top = largest if mode in ("rz", "rm") else np.inf
     bottom = -largest if mode in ("rz", "rp") else -np.inf
     rounded = np.where(np.isinf(value), value, rounded.clip(bottom, top))
+    if kind in FP8:
+        codes = np.searchsorted(_FP8_VALUES[kind][:_FP8_NAN], abs(rounded))
+        return np.where(np.isnan(value), _FP8_NAN, codes | np.signbit(value) << 7).astype(np.uint8)
     if kind in ("bf16", "tf32"):
         bits = rounded.astype(np.float32).view(UNSIGNED[4])
         return (bits >> 16).astype(np.uint16) if kind == "bf16" else bits

@@ -1,4 +1,4 @@
-"""What a kernel asks of the host: printf, a failed assert, and trap."""
+"""What a kernel asks of the host: printf, a failed assert and trap; and hints, which it ignores."""
 
 import re
 import struct
@@ -92,4 +92,17 @@ def abort(instruction: Instruction, mods: Modifiers) -> Step:
 def hint(instruction: Instruction, mods: Modifiers) -> Step:
     """Prefetching and sleeping change only how long things take."""
     mods.ignore(r"global|local|const|param|tensormap|L1|L2(::\w+)?")
+    return lambda resident: None
+
+
+def create_policy(instruction: Instruction, mods: Modifiers) -> Step:
+    """A cache policy is opaque, and there is no cache, so any value will do."""
+    mods.ignore(r"fractional|range|cvt|global|L2(::\w+)?")
+    target = instruction.operands[0].name
+    return lambda resident: resident.registers.write(target, np.zeros(1, np.uint64))
+
+
+def await_grid(instruction: Instruction, mods: Modifiers) -> Step:
+    """griddepcontrol. Launches never overlap here, so the one before has always ended."""
+    mods.need("wait", "launch_dependents")
     return lambda resident: None

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ..errors import NotSimulated
 from ..ptx.flow import reads_and_writes
-from ..ptx.operands import Modifiers, Step, Unknown, reader
+from ..ptx.operands import Modifiers, Step, Unknown, form_of, reader
 from ..ptx.parser import Instruction
 from . import (
     arithmetic,
@@ -13,6 +12,7 @@ from . import (
     clusters,
     floats,
     integers,
+    matrices,
     mbarriers,
     services,
     tensor,
@@ -21,6 +21,7 @@ from . import (
     warps,
     wgmma,
 )
+from .refusals import Gap, Refusals, reason_for
 
 if TYPE_CHECKING:
     from ..execution.resident import ResidentBlocks
@@ -66,33 +67,41 @@ TABLE: dict[str, Callable[[Instruction, Modifiers], Step]] = {
     "setmaxnreg": wgmma.set_registers,
     "wmma": tensor.wmma,
     "mma": tensor.multiply,
-    "ldmatrix": tensor.load_matrix,
+    "ldmatrix": matrices.load_matrix,
+    "stmatrix": matrices.store_matrix,
+    "movmatrix": matrices.move_matrix,
     "vprintf": services.printf,
     "__assertfail": services.abort,
     "trap": services.abort,
     "prefetch": services.hint,
+    "prefetchu": services.hint,
+    "applypriority": services.hint,
+    "createpolicy": services.create_policy,
+    "griddepcontrol": services.await_grid,
     "nanosleep": services.hint,
 }
 
 
-def decode(instruction: Instruction) -> Step:
+def decode(instruction: Instruction, refusals: Refusals) -> Step:
     """An instruction that is not fully understood is an error for any thread that gets to it."""
-    mods = Modifiers(instruction)
     try:
-        step = TABLE[instruction.opcode](instruction, mods)
-        if mods.left:
-            raise Unknown
-    except (Unknown, LookupError, ValueError, AttributeError):  # Unexpected operands too.
-        step = _refusal(instruction)
+        step = refusals.of_registers(instruction) or _understand(instruction)
+    except Unknown as reason:
+        step = refusals.add(instruction, Gap(str(instruction), str(reason)))
     return _guarded(instruction, step) if instruction.guard else step
 
 
-def _refusal(instruction: Instruction) -> Step:
-    def run(resident: "ResidentBlocks") -> None:
-        where = f", which line {instruction.line} needs" if instruction.line else ""
-        raise NotSimulated(f"The simulator does not know `{instruction}`{where}.")
-
-    return run
+def _understand(instruction: Instruction) -> Step:
+    if instruction.opcode not in TABLE:
+        raise Unknown(reason_for(instruction.opcode))
+    mods = Modifiers(instruction)
+    try:
+        step = TABLE[instruction.opcode](instruction, mods)
+    except (LookupError, ValueError, AttributeError, TypeError):
+        forms = ", ".join(map(form_of, instruction.operands)) or "none"
+        raise Unknown(f"these operands: {forms}") from None
+    mods.finish()
+    return step
 
 
 def _guarded(instruction: Instruction, step: Step) -> Step:

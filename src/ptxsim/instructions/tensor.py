@@ -5,6 +5,7 @@ the PTX manual. WMMA's are officially opaque; the hardware builds them from mma'
 """
 
 import functools
+import math
 import re
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from ..counting.costs import IDLE, WARP
 from ..ptx.flow import register_names
-from ..ptx.operands import TYPES, Modifiers, Step, Unknown, as_list, join_halves, reader
+from ..ptx.operands import TYPES, UNSIGNED, Modifiers, Step, Unknown, as_list, join_halves, reader
 from ..ptx.parser import Instruction
 from .rounding import round_to, to_double
 from .transfers import SPACES, address_reader, collect_poison, deliver
@@ -22,6 +23,18 @@ if TYPE_CHECKING:
 
 Array = np.ndarray
 _LANES = np.arange(WARP)
+_BITS = {
+    "b1": 1,
+    **dict.fromkeys(("s4", "u4"), 4),
+    **dict.fromkeys(("s8", "u8", "e4m3", "e5m2"), 8),
+    **dict.fromkeys(("f16", "bf16"), 16),
+    **dict.fromkeys(("tf32", "f32", "s32"), 32),
+    "f64": 64,
+}
+
+
+def _per_register(kind: str) -> int:
+    return max(1, 32 // _BITS[kind])
 
 
 @functools.cache
@@ -29,7 +42,7 @@ def fragment_layout(role: str, shape: tuple[int, ...], kind: str) -> tuple[Array
     """Rows and columns, indexed by [element, lane]. Fragments are made of pieces 8 lines high."""
     m, n, k = shape
     line, position = _LANES // 4, _LANES % 4
-    run = 1 if kind == "tf32" else 2  # Neighbouring elements that one lane holds.
+    run = 2 if role == "c" else _per_register(kind)  # Neighbouring elements that one lane holds.
     lines, length = {"a": (m, k), "b": (n, k), "c": (m, n)}[role]
     if role == "b":
         corners = [(top, left) for top in range(0, lines, 8) for left in range(0, length, 4 * run)]
@@ -47,15 +60,14 @@ def fragment_layout(role: str, shape: tuple[int, ...], kind: str) -> tuple[Array
 
 
 def _shape(mods: Modifiers) -> tuple[int, ...]:
-    name = mods.need(
-        "m16n16k16", "m32n8k16", "m8n32k16", "m16n16k8", "m16n8k16", "m16n8k8", "m16n8k4"
-    )
-    if not set(mods.types) <= {"f16", "bf16", "tf32", "f32"}:
-        raise Unknown
-    return tuple(map(int, re.findall(r"\d+", name)))
+    for modifier in mods.left:
+        if found := re.fullmatch(r"m(8|16|32)n(8|16|32)k(4|8|16|32|64|128|256)", modifier):
+            mods.take(modifier)
+            return tuple(map(int, found.groups()))
+    raise Unknown("its shape")
 
 
-def _whole_warps(resident: "ResidentBlocks", instruction: Instruction) -> None:
+def whole_warps(resident: "ResidentBlocks", instruction: Instruction) -> None:
     """Every lane must be here; and as they wait for each other, it acts as a __syncwarp."""
     group = resident.group
     if group.size != group.warps * WARP:
@@ -71,27 +83,32 @@ def _whole_warps(resident: "ResidentBlocks", instruction: Instruction) -> None:
 
 def held_elements(resident: "ResidentBlocks", sources: list[object], size: int) -> Array:
     """The running threads' registers, as a row for each element of `size` bytes."""
-    words = np.array(
-        [
-            resident.group.pick(reader(source, "b32")(resident.registers.values))
-            for source in sources
-        ]
-    )
-    if size == 4:
+    readers = [reader(source, "b64" if size == 8 else "b32") for source in sources]
+    words = np.array([resident.group.pick(read(resident.registers.values)) for read in readers])
+    if size >= 4:
         return words
-    return (
-        words.view(np.uint16)
-        .reshape(len(words), -1, 2)
-        .transpose(0, 2, 1)
-        .reshape(2 * len(words), -1)
-    )
+    parts = words.view(UNSIGNED[size]).reshape(len(words), resident.group.size, -1)
+    return parts.transpose(0, 2, 1).reshape(-1, resident.group.size)
 
 
-def _deliver(
+def _held_numbers(resident: "ResidentBlocks", sources: list[object], kind: str) -> Array:
+    """What those elements mean, as doubles."""
+    bits = _BITS[kind]
+    held = held_elements(resident, sources, max(1, bits // 8))
+    if bits < 8:
+        fields = held[:, None] >> np.arange(0, 8, bits)[:, None] & 2**bits - 1
+        fields = (fields ^ 8) - 8 if kind == "s4" else fields
+        return fields.reshape(-1, resident.group.size).astype(np.float64)
+    if kind == "tf32":
+        held = held & ~np.uint32(2**13 - 1)
+    return to_double(held.view(TYPES[kind]), kind)
+
+
+def deliver_elements(
     resident: "ResidentBlocks", targets: list[object], elements: Array, poison: Array | None
 ) -> None:
-    """The reverse. WMMA's f16 fragments have more registers than they need, and repeat."""
-    if elements.itemsize == 2:
+    """The reverse of `held_elements`. WMMA's f16 fragments have spare registers, and repeat."""
+    while elements.itemsize < 4:
         elements = join_halves(elements[::2], elements[1::2])
         poison = None if poison is None else np.maximum(poison[::2], poison[1::2])
     rows = np.arange(len(targets)) % len(elements)
@@ -108,17 +125,21 @@ def _move_fragment(instruction: Instruction, mods: Modifiers, is_load: bool) -> 
     read_stride = (
         reader(strides[0], "s32") if strides else lambda values: np.array([line_bytes // size])
     )
+    # The neighbours in memory that a lane holds. ldmatrix can transpose only 16-bit elements.
+    is_along = len(minor) > 1 and minor[1, 0] == minor[0, 0] + 1
+    together = max(2, _per_register(mods.type)) if is_along else 1
+    like_ldmatrix = role != "c" and (size == 2 or (size == 1 and is_along))
     verb, kind = ("reads", "load") if is_load else ("writes", "store")
 
     def run(resident: "ResidentBlocks") -> None:
-        _whole_warps(resident, instruction)
+        whole_warps(resident, instruction)
         resident.depends_on(register_names(strides), instruction, "address")
         group, launch = resident.group, resident.launch
         start = where(resident).reshape(-1, WARP)
         pitch = group.pick(read_stride(resident.registers.values)).reshape(-1, WARP) * np.int64(
             size
         )
-        askew = (start % min(32, line_bytes) != 0) | (pitch % 16 != 0)
+        askew = (start % min(32, line_bytes) != 0) | (pitch % min(16, line_bytes) != 0)
         if askew.any() and launch.check:
             first = int(askew.argmax())
             (access,) = resident.memory.locate(
@@ -131,9 +152,9 @@ def _move_fragment(instruction: Instruction, mods: Modifiers, is_load: bool) -> 
             )
         addresses = (start + major[:, None] * pitch + minor[:, None] * size).reshape(len(major), -1)
 
-        if launch.counters and size == 2 and role != "c" and start.flat[0] < 2**32:
-            # As ldmatrix does it: each lane fetches 16 bytes, and 8 lanes an 8 × 8 piece.
-            column, line = np.divmod(np.arange(major.size // 8), int(major.max()) + 1)
+        if launch.counters and like_ldmatrix and start.flat[0] < 2**32:
+            # As ldmatrix does it: each lane fetches 16 bytes, and 8 lanes a piece 8 lines high.
+            column, line = np.divmod(np.arange(major.size * size // 16), int(major.max()) + 1)
             for first in range(0, len(line), WARP):
                 lanes = slice(first, first + WARP)
                 pieces = np.full(start.shape, IDLE)
@@ -142,25 +163,24 @@ def _move_fragment(instruction: Instruction, mods: Modifiers, is_load: bool) -> 
                 )
                 launch.counters.access(instruction, kind, resident, pieces.ravel(), 16)
         elif launch.counters:
-            together = 2 if minor[1, 0] == minor[0, 0] + 1 else 1
             for row in addresses[::together]:
                 launch.counters.access(instruction, kind, resident, row, size * together)
 
         ids = np.tile(group.ids, len(major))
         if is_load:
             values, poison = resident.memory.load(instruction, addresses.ravel(), ids, size, 1)
-            _deliver(
+            deliver_elements(
                 resident,
                 registers,
                 values.reshape(addresses.shape),
                 None if poison is None else poison.reshape(addresses.shape),
             )
-            _whole_warps(
-                resident, instruction
-            )  # Not after a store: there, racecheck wants a barrier.
+            # Not after a store: there, racecheck wants a barrier.
+            whole_warps(resident, instruction)
         else:
             poison = collect_poison(resident, instruction, registers)
-            poison = None if poison is None else poison.repeat(4 // size, axis=0).reshape(1, -1)
+            if poison is not None:
+                poison = poison.repeat(_per_register(mods.type), axis=0).reshape(1, -1)
             resident.memory.store(
                 instruction,
                 addresses.ravel(),
@@ -185,50 +205,64 @@ def fragments(matrices: Array, layout: tuple[Array, Array]) -> Array:
     return matrices[:, layout[0], layout[1]].transpose(1, 0, 2).reshape(len(layout[0]), -1)
 
 
+def _spread(values: list[Array], poisons: list[Array | None], is_integer: bool) -> Array:
+    """The poison of A·B + C. It spreads along A's rows and B's columns."""
+    a, b, c = (
+        np.zeros(value.shape, int) if poison is None else poison
+        for value, poison in zip(values, poisons, strict=True)
+    )
+    from_a, from_b = a.max(axis=2, keepdims=True), b.max(axis=1, keepdims=True)
+    if is_integer:  # Integers have no NaN, so garbage times a true zero is zero.
+        from_a = from_a * ((a != 0) @ (abs(values[1]) + (b != 0)) > 0)
+        from_b = from_b * ((abs(values[0]) + (a != 0)) @ (b != 0) > 0)
+    return np.maximum(np.maximum(from_a, from_b), c)
+
+
+def _accumulated(total: Array, kind: str, saturates: bool) -> Array:
+    if kind == "s32":
+        total = total.clip(-(2**31), 2**31 - 1) if saturates else total
+        return total.astype(np.int64).astype(np.int32)
+    return truncate(total) if kind == "f32" else round_to(kind, "rn", total)
+
+
 def multiply(instruction: Instruction, mods: Modifiers) -> Step:
     """D = A·B + C. The sum is exact, and then cut towards zero, roughly as Tensor Cores do."""
-    mods.ignore("sync|aligned|row|col")
-    shape, types = _shape(mods), mods.types
+    mods.ignore("sync|aligned|row|col|s4|u4|b1|rn")
+    shape, types = _shape(mods), [name for name in instruction.modifiers if name in _BITS]
+    if "b1" in types:  # The count of bits in `a & b` is a product.
+        mods.need("and")
+        mods.need("popc")
+    saturates = "s32" in types and bool(mods.take("satfinite"))
+    mods.finish()
     result, *kinds = types if len(types) == 4 else [types[0], "f16", "f16", types[1]]
+    if shape[2] < 4 * _per_register(kinds[0]):
+        raise Unknown(f"K = {shape[2]} with .{kinds[0]}")
     layouts = [fragment_layout(role, shape, kind) for role, kind in zip("abc", kinds, strict=True)]
     targets, *sources = map(as_list, instruction.operands)
+    for role, registers, kind, layout in zip("ABC", sources, kinds, layouts, strict=True):
+        if len(registers) * _per_register(kind) < len(layout[0]):
+            raise Unknown(f"too few registers for {role}")
 
     def run(resident: "ResidentBlocks") -> None:
-        _whole_warps(resident, instruction)
+        whole_warps(resident, instruction)
         values, poisons = [], []
         for registers, kind, layout in zip(sources, kinds, layouts, strict=True):
-            size = TYPES[kind].itemsize
-            registers = registers[: len(layout[0]) * size // 4]
-            bits = held_elements(resident, registers, size)
-            bits = bits & ~np.uint32(2**13 - 1) if kind == "tf32" else bits
-            values.append(_matrices(to_double(bits.view(TYPES[kind]), kind), layout))
+            packed = _per_register(kind)
+            registers = registers[: len(layout[0]) // packed]
+            values.append(_matrices(_held_numbers(resident, registers, kind), layout))
             poison = collect_poison(resident, instruction, registers)
             poisons.append(
-                None if poison is None else _matrices(poison.repeat(4 // size, axis=0), layout)
+                None if poison is None else _matrices(poison.repeat(packed, axis=0), layout)
             )
         total = fragments(values[0] @ values[1] + values[2], layouts[2])
 
         poison = None
-        if any(
-            poison is not None for poison in poisons
-        ):  # It spreads along A's rows and B's columns.
-            a, b, c = (
-                np.zeros(v.shape, int) if p is None else p
-                for v, p in zip(values, poisons, strict=True)
-            )
-            spread = np.maximum(a.max(axis=2, keepdims=True), b.max(axis=1, keepdims=True))
-            poison = fragments(np.maximum(spread, c), layouts[2])
-        _deliver(
-            resident,
-            targets,
-            truncate(total) if result == "f32" else round_to(result, "rn", total),
-            poison,
-        )
-        if resident.launch.counters:
-            resident.launch.counters.add(instruction, "tensor_ops", resident.group.warps)
-            resident.launch.counters.add(
-                instruction, "tensor_fmas", resident.group.warps * int(np.prod(shape))
-            )
+        if any(poison is not None for poison in poisons):
+            poison = fragments(_spread(values, poisons, result == "s32"), layouts[2])
+        deliver_elements(resident, targets, _accumulated(total, result, saturates), poison)
+        if counters := resident.launch.counters:
+            counters.add(instruction, "tensor_ops", resident.group.warps)
+            counters.add(instruction, "tensor_fmas", resident.group.warps * math.prod(shape))
 
     return run
 
@@ -243,37 +277,3 @@ def wmma(instruction: Instruction, mods: Modifiers) -> Step:
     if action == "mma":
         return multiply(instruction, mods)
     return _move_fragment(instruction, mods, action == "load")
-
-
-def load_matrix(instruction: Instruction, mods: Modifiers) -> Step:
-    """ldmatrix: lanes 8i to 8i + 7 give the addresses of the rows of the i-th 8 × 8 piece."""
-    mods.need("m8n8")
-    mods.ignore("sync|aligned|shared(::cta)?|x1|x2|x4")
-    transposed, targets = mods.take("trans"), as_list(instruction.operands[0])
-    where, pieces = address_reader(instruction, instruction.operands[1]), len(targets)
-
-    def to_lanes(rows: Array) -> Array:
-        tiles = rows.T.reshape(-1, pieces, 8, 8)
-        tiles = tiles.swapaxes(2, 3) if transposed else tiles
-        return tiles.reshape(-1, pieces, WARP, 2).transpose(1, 3, 0, 2).reshape(2 * pieces, -1)
-
-    def run(resident: "ResidentBlocks") -> None:
-        _whole_warps(resident, instruction)
-        group, addresses = resident.group, where(resident)
-        giving = group.ids % WARP < 8 * pieces
-        if resident.launch.counters:
-            resident.launch.counters.access(
-                instruction, "load", resident, np.where(giving, addresses, IDLE), 16
-            )
-        values, poison = resident.memory.load(
-            instruction, addresses[giving], group.ids[giving], 2, 8
-        )
-        _deliver(
-            resident,
-            targets,
-            to_lanes(values),
-            None if poison is None else to_lanes(poison),
-        )
-        _whole_warps(resident, instruction)
-
-    return run

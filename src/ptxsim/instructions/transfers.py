@@ -15,6 +15,7 @@ from ..ptx.operands import (
     Step,
     Unknown,
     as_list,
+    form_of,
     reader,
     widen,
 )
@@ -29,8 +30,8 @@ if TYPE_CHECKING:
 Array = np.ndarray
 
 SPACES = r"global|shared(::cta)?|local|const|param(::\w+)?"
-_HINTS = r"nc|ca|cg|cs|lu|cv|wb|wt|L1::\w+|L2::(?!cache_hint)\w+"
-_SEMANTICS = "weak|volatile|relaxed|acquire|release|acq_rel|cta|gpu|sys"
+_HINTS = r"nc|ca|cg|cs|lu|cv|wb|wt|L1::\w+|L2::\w+"
+_SEMANTICS = "weak|volatile|relaxed|acquire|release|acq_rel|cta|cluster|gpu|sys"
 
 
 def address_reader(
@@ -38,7 +39,7 @@ def address_reader(
 ) -> Callable[["ResidentBlocks"], Array]:
     """A function that gives the address of each running thread."""
     if not isinstance(operand, Address):
-        raise Unknown
+        raise Unknown(f"{form_of(operand)} in place of an address")
     narrow = isinstance(operand.base, Register) and operand.base.size == 4
     base, offset = reader(operand.base, "s32" if narrow else "s64"), np.int64(operand.offset)
     names = register_names(operand)
@@ -48,6 +49,12 @@ def address_reader(
         return resident.group.pick(base(resident.registers.values)) + offset
 
     return read
+
+
+def _without_policy(instruction: Instruction) -> list[Any]:
+    """Its operands. A cache policy comes last, and changes only how long things take."""
+    has_policy = "L2::cache_hint" in instruction.modifiers
+    return instruction.operands[:-1] if has_policy else instruction.operands
 
 
 def deliver(
@@ -135,30 +142,35 @@ _ATOMICS: dict[str, object] = {
 def atomic(instruction: Instruction, mods: Modifiers) -> Step:
     """`atom` gives the old value back, and `red` does not."""
     releases = mods.take("release", "acq_rel")
-    mods.ignore(f"{SPACES}|{_SEMANTICS}|noftz")
+    mods.ignore(f"{SPACES}|{_HINTS}|{_SEMANTICS}|noftz|v2|v4|v8")
     kind, name = mods.type, mods.need(*_ATOMICS)
     dtype, function = TYPES[kind], _ATOMICS[name]
-    if kind in ("bf16", "f16x2", "bf16x2"):
+    if kind in ("bf16", "f16x2", "bf16x2") or (kind == "f16" and name in ("min", "max")):
         function, _ = floats.TABLE[name](mods)
-    targets = instruction.operands[:1] if instruction.opcode == "atom" else []
-    address, *sources = instruction.operands[len(targets) :]
+    targets = as_list(instruction.operands[0]) if instruction.opcode == "atom" else []
+    address, *sources = _without_policy(instruction)[bool(targets) :]
     where = address_reader(instruction, address)
-    readers = [reader(source, kind) for source in sources]
+    readers = [[reader(element, kind) for element in as_list(source)] for source in sources]
+    elements: list[object] = [list(parts) for parts in zip(*map(as_list, sources), strict=True)]
+    count, width = len(elements), len(elements) * dtype.itemsize
 
     def run(resident: "ResidentBlocks") -> None:
         group, memory, addresses = resident.group, resident.memory, where(resident)
         if releases:
             resident.races.order.release(group.ids)
         if counters := resident.launch.counters:
-            counters.access(instruction, "store", resident, addresses, dtype.itemsize)
+            counters.access(instruction, "store", resident, addresses, width)
             if resident.launch.code.registers_read.intersection(register_names(targets)):
-                counters.access(instruction, "load", resident, addresses, dtype.itemsize)
-        operands = [group.pick(read(resident.registers.values)) for read in readers]
-        incoming = collect_poison(resident, instruction, [sources])
-        old, poison = np.zeros((1, group.size), dtype), np.zeros((1, group.size), int)
-        for access in memory.locate(
-            instruction, "updates", addresses, group.ids, dtype.itemsize, 1
-        ):
+                counters.access(instruction, "load", resident, addresses, width)
+        if count > 1:  # A vector is aligned as a whole, but each element is an atomic of its own.
+            memory.locate(instruction, "updates", addresses, group.ids, dtype.itemsize, count)
+            addresses = (addresses + dtype.itemsize * np.arange(count)[:, None]).ravel()
+        values, ids = resident.registers.values, np.tile(group.ids, count)
+        operands = [np.concatenate([group.pick(read(values)) for read in each]) for each in readers]
+        incoming = collect_poison(resident, instruction, elements)
+        incoming = None if incoming is None else incoming.reshape(1, -1)
+        old, poison = np.zeros((1, len(ids)), dtype), np.zeros((1, len(ids)), int)
+        for access in memory.locate(instruction, "updates", addresses, ids, dtype.itemsize, 1):
             columns, allocation = access.columns, access.allocation
             _, held = memory.read(access)
             array = memory.writable(access).view(dtype)
@@ -174,7 +186,7 @@ def atomic(instruction: Instruction, mods: Modifiers) -> Step:
                     held if name != "exch" else None,
                     None if incoming is None else incoming[:, columns],
                 )
-        deliver(resident, targets, old, poison)
+        deliver(resident, targets, old.reshape(count, -1), poison.reshape(count, -1))
 
     return run
 
@@ -269,7 +281,7 @@ def copy_async(instruction: Instruction, mods: Modifiers) -> Step:
     mods.need("ca", "cg")
     mods.ignore(f"shared(::cta)?|global|{_HINTS}")
     target, source = (address_reader(instruction, operand) for operand in instruction.operands[:2])
-    width, limit = int(instruction.operands[2].text, 0), instruction.operands[2:][-1]
+    width, limit = int(instruction.operands[2].text, 0), _without_policy(instruction)[2:][-1]
     is_flag = isinstance(limit, Register) and limit.size == 1  # "Ignore the source": copy zeros.
     read_limit, limit_names = reader(limit, "pred" if is_flag else "u32"), register_names(limit)
 

@@ -14,7 +14,8 @@ from .parser import Address, Instruction, Register
 
 JUMPS = ("bra", "brx", "ret", "exit")
 BARRIERS = ("bar", "barrier")
-COLLECTIVES = ("shfl", "vote", "match", "redux", "elect", "wmma", "mma", "ldmatrix")
+OF_WHOLE_WARPS = ("wmma", "mma", "ldmatrix", "stmatrix", "movmatrix")  # These have no mask.
+COLLECTIVES = ("shfl", "vote", "match", "redux", "elect", *OF_WHOLE_WARPS)
 OF_WARPGROUPS = ("wgmma", "setmaxnreg")
 _WAITERS = BARRIERS + COLLECTIVES + OF_WARPGROUPS
 

@@ -13,6 +13,7 @@ from .parser import Address, Function, Instruction, Literal, Name, Parsed, Regis
 # Recursion is unfolded this deep, or until it has made about this many copies of a function.
 MAX_CALL_DEPTH = 32
 MAX_COPIES = 256
+TOO_DEEP = "recursion this deep"  # The opcode of a call that is past those limits
 RESERVED_SHARED = 1024  # Bytes at the start of a Hopper block's shared memory
 CARRY = Register("%carry#", 1)
 
@@ -170,7 +171,7 @@ class Linked:
             self.body.append(
                 replace(
                     call,
-                    opcode="call" if call.guard else "recursion this deep",
+                    opcode="call" if call.guard else TOO_DEEP,
                     modifiers=[],
                     operands=[],
                 )

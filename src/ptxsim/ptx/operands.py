@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .parser import Instruction, Literal, Register
+from .parser import Address, Instruction, Literal, Name, Register
 
 if TYPE_CHECKING:
     from ..execution.resident import ResidentBlocks
@@ -30,8 +30,16 @@ TYPES: dict[str, np.dtype] = {
     "tf32": UNSIGNED[4],
     "f16x2": UNSIGNED[4],
     "bf16x2": UNSIGNED[4],
+    "s16x2": UNSIGNED[4],
+    "u16x2": UNSIGNED[4],
+    "e4m3": UNSIGNED[1],
+    "e5m2": UNSIGNED[1],
+    "e4m3x2": UNSIGNED[2],
+    "e5m2x2": UNSIGNED[2],
 }
-FLOATS = ("f16", "f32", "f64", "bf16", "tf32", "f16x2", "bf16x2")
+FP8 = ("e4m3", "e5m2")
+FLOATS = ("f16", "f32", "f64", "bf16", "tf32", "f16x2", "bf16x2", *FP8, "e4m3x2", "e5m2x2")
+_TYPE_NAME = r"([bfsu]|bf|u?e\dm)\d+(x\d+)?"
 REDUCTIONS: dict[str, np.ufunc] = {
     "add": np.add,
     "min": np.minimum,
@@ -43,7 +51,18 @@ REDUCTIONS: dict[str, np.ufunc] = {
 
 
 class Unknown(Exception):
-    """The decoder has met an instruction, modifier or operand that it does not know."""
+    """The decoder has met something that it does not know. The message names that, briefly."""
+
+
+def form_of(operand: object) -> str:
+    """What kind of operand it is, in words."""
+    if isinstance(operand, list):
+        return f"a vector of {len(operand)}"
+    if isinstance(operand, Register):
+        return "a register"
+    if isinstance(operand, Name):
+        return f"`{operand.name.partition('#')[0]}`"
+    return "an address" if isinstance(operand, Address) else "a number"
 
 
 class Modifiers:
@@ -56,8 +75,14 @@ class Modifiers:
     @property
     def type(self) -> str:
         if len(self.types) != 1:
-            raise Unknown
+            raise self.unknown()
         return self.types[0]
+
+    def unknown(self) -> Unknown:
+        """For an instruction whose types do not fit: one that is not in TYPES is the cause."""
+        strange = [modifier for modifier in self.left if re.fullmatch(_TYPE_NAME, modifier)]
+        names = dict.fromkeys(strange or self.types)
+        return Unknown("the type " + " with ".join(f".{name}" for name in names) if names else "")
 
     def take(self, *choices: str) -> str:
         """Remove and give the first modifier that is among `choices`, or give ""."""
@@ -69,11 +94,17 @@ class Modifiers:
     def need(self, *choices: str) -> str:
         if found := self.take(*choices):
             return found
-        raise Unknown
+        raise Unknown("a form without " + " or ".join(f".{choice}" for choice in choices))
 
     def ignore(self, pattern: str) -> None:
         """Drop modifiers that make no difference to the result, such as cache hints."""
         self.left = [modifier for modifier in self.left if not re.fullmatch(pattern, modifier)]
+
+    def finish(self) -> None:
+        """Refuse those that nobody has taken."""
+        if self.left:
+            noun = "modifiers" if len(self.left) > 1 else "modifier"
+            raise Unknown(f"the {noun} " + ", ".join(f".{modifier}" for modifier in self.left))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -87,7 +118,7 @@ def literal(text: str, dtype: np.dtype) -> np.ndarray:
         whole = int(text.rstrip("U"), 8 if re.fullmatch(r"0\d+", text) else 0)
     except ValueError:
         if dtype.kind != "f":
-            raise Unknown from None
+            raise Unknown(f"the number {text}") from None
         return np.array([float(text)], dtype)
     return (
         np.array([whole], dtype)
@@ -103,7 +134,7 @@ def reader(operand: object, kind: str) -> Reader:
         constant = literal(operand.text, dtype)
         return lambda values: constant
     if not isinstance(operand, Register):
-        raise Unknown
+        raise Unknown(f"{form_of(operand)} in place of a register")
     name = operand.name
     if operand.negated:
         return lambda values: ~values[name].view(dtype)
@@ -131,9 +162,24 @@ def as_list(operand: object) -> list[Any]:
 
 
 def halves(word: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The low and the high 16 bits."""
-    return word.astype(np.uint16), (word >> 16).astype(np.uint16)
+    """The low and the high half of each word."""
+    half = UNSIGNED[word.itemsize // 2]
+    return word.astype(half), (word >> 8 * half.itemsize).astype(half)
 
 
 def join_halves(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    return low.view(np.uint16).astype(np.uint32) | high.view(np.uint16).astype(np.uint32) << 16
+    half, whole = UNSIGNED[low.itemsize], UNSIGNED[2 * low.itemsize]
+    return low.view(half).astype(whole) | high.view(half).astype(whole) << 8 * half.itemsize
+
+
+def on_each_half(function: Callable[..., np.ndarray], kind: str) -> Callable[..., np.ndarray]:
+    """Extend a function of `kind`'s elements to `kind`, which may pack two of them."""
+    if not kind.endswith("x2"):
+        return function
+    dtype = TYPES[kind[:-2]]
+
+    def run(*words: np.ndarray) -> np.ndarray:
+        parts = zip(*map(halves, words), strict=True)
+        return join_halves(*(function(*(value.view(dtype) for value in part)) for part in parts))
+
+    return run

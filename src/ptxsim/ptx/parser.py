@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..errors import NotSimulated
+from .constants import evaluate
 
 _COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _PIECE = re.compile(
@@ -21,7 +22,8 @@ _HEADER = re.compile(
     r"\.(?:entry|func)\s*(?:\((.*?)\))?\s*([\w$]+)\s*(?:\((.*?)\))?(.*)", re.DOTALL
 )
 _INSTRUCTION = re.compile(r"(?:@\s*(!?\s*[%\w$]+)\s+)?([\w.:]+)(.*)", re.DOTALL)
-_OPERAND = re.compile(r"\{[^}]*\}|\([^)]*\)|\[[^\]]*\]|[^,\s][^,]*")
+_OPERAND = re.compile(r"\{[^}]*\}|\((?![-~(\d])[^)]*\)|\[[^\]]*\]|[^,\s][^,]*")
+_NUMBER = re.compile(r"-?\d[\w.]*")
 _TYPE = re.compile(r"\.(?:pred|(?:[busf]|bf)(\d+)(x2)?)\b")
 _SPACE = re.compile(r"\.(reg|param|local|shared|const|global)\b")
 
@@ -268,13 +270,21 @@ class _Parser:
         return [self._operand(operand.strip()) for operand in _OPERAND.findall(text)]
 
     def _operand(self, text: str) -> Any:
+        if text[0] in "-~(0123456789":
+            if _NUMBER.fullmatch(text):
+                return Literal(text)
+            if (value := evaluate(text)) is not None:
+                return Literal(str(value))
         if text[0] in "{(":
             return self._operands(text[1:-1])
         if text[0] == "[" and "," in text:  # A tensor map, and a place in its matrix
             return Address(self._operands(text[1:-1]), 0)
         if text[0] == "[":
             base, _, offset = text[1:-1].partition("+")
-            return Address(self._operand(base.strip()), int(offset.strip() or "0", 0))
+            bytes_on = evaluate(offset) if offset else 0
+            if bytes_on is None or not base.strip():
+                return Name(text)  # Which is refused, if a thread gets to it
+            return Address(self._operand(base.strip()), bytes_on)
         if "|" in text:
             return self._operands(text.replace("|", ","))
         if text[0] in "-0123456789":
