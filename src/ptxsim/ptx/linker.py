@@ -127,6 +127,9 @@ class Linked:
                 continue
             elif opcode in ("addc", "subc", "madc") or "cc" in modifiers:
                 _show_carry(new)
+            elif opcode in ("ld", "st", "mov") and "b128" in modifiers:
+                self.body += _in_halves(new)
+                continue
             self.body.append(new)
         self.body += ["return" + suffix] if call else [Instruction("ret", [], [], line=line)]
 
@@ -234,3 +237,25 @@ def _show_carry(instruction: Instruction) -> None:
     takes_carry = instruction.opcode.endswith("c")
     instruction.operands.append(CARRY if takes_carry else Literal("0"))
     instruction.opcode += "" if takes_carry else "c"
+
+
+def _in_halves(instruction: Instruction) -> list[Instruction]:
+    """NumPy has no 128-bit integer, so such a register is kept as two of 64 bits."""
+
+    def split(operand: Any) -> Any:
+        if isinstance(operand, Register) and operand.size == 16:
+            return [Register(f"{operand.name}.{half}", 8) for half in ("low", "high")]
+        return operand
+
+    operands = [split(operand) for operand in instruction.operands]
+    if instruction.opcode != "mov":
+        modifiers = str(instruction).replace("b128", "v2.b64").split(".")[1:]
+        return [replace(instruction, modifiers=modifiers, operands=operands)]
+    if not all(isinstance(operand, list) and len(operand) in (2, 4) for operand in operands):
+        return [instruction]
+    halves = [parts if len(parts) == 2 else [parts[:2], parts[2:]] for parts in operands]
+    return [
+        replace(instruction, modifiers=["b64"], operands=list(half))
+        for half in zip(*halves, strict=True)
+        if half[0] != Name("_")
+    ]
