@@ -77,11 +77,12 @@ def spoilt(kernel, count, second=0):
 
 @pytest.mark.parametrize("kernel", ["bytes", "fp8"])
 def test_garbage_spreads_along_its_row(kernel):
-    assert spoilt(kernel, 12, 1) == [4, 5, 6, 7]
+    assert spoilt(kernel, 12, 0x01010101) == [4, 5, 6, 7]
 
 
 def test_garbage_times_zero_is_zero_only_for_integers():
     assert (spoilt("bytes", 12), spoilt("fp8", 12)) == ([], [4, 5, 6, 7])
+    assert spoilt("bytes", 12, 0x0101) == []  # The tail of K begins within a register.
 
 
 def test_garbage_is_transposed_with_its_matrix():

@@ -205,16 +205,20 @@ def fragments(matrices: Array, layout: tuple[Array, Array]) -> Array:
     return matrices[:, layout[0], layout[1]].transpose(1, 0, 2).reshape(len(layout[0]), -1)
 
 
-def _spread(values: list[Array], poisons: list[Array | None], is_integer: bool) -> Array:
-    """The poison of A·B + C. It spreads along A's rows and B's columns."""
+def _spread(values: list[Array], poisons: list[Array | None], kind: str) -> Array:
+    """The poison of A·B + C, where A is of `kind`. It spreads along A's rows and B's columns."""
     a, b, c = (
         np.zeros(value.shape, int) if poison is None else poison
         for value, poison in zip(values, poisons, strict=True)
     )
     from_a, from_b = a.max(axis=2, keepdims=True), b.max(axis=1, keepdims=True)
-    if is_integer:  # Integers have no NaN, so garbage times a true zero is zero.
-        from_a = from_a * ((a != 0) @ (abs(values[1]) + (b != 0)) > 0)
-        from_b = from_b * ((abs(values[0]) + (a != 0)) @ (b != 0) > 0)
+    if kind[0] in "su":
+        # Integers have no NaN, so a tail of garbage times a tail of zeros is zero. Poison marks
+        # whole registers, and the last element of each is the one that is surely in the tail.
+        last = slice(_per_register(kind) - 1, None, _per_register(kind))
+        bad_a, bad_b = a[:, :, last] != 0, b[:, last] != 0
+        from_a = from_a * (bad_a @ (abs(values[1][:, last]) + bad_b) > 0)
+        from_b = from_b * ((abs(values[0][:, :, last]) + bad_a) @ bad_b > 0)
     return np.maximum(np.maximum(from_a, from_b), c)
 
 
@@ -258,7 +262,7 @@ def multiply(instruction: Instruction, mods: Modifiers) -> Step:
 
         poison = None
         if any(poison is not None for poison in poisons):
-            poison = fragments(_spread(values, poisons, result == "s32"), layouts[2])
+            poison = fragments(_spread(values, poisons, kinds[0]), layouts[2])
         deliver_elements(resident, targets, _accumulated(total, result, saturates), poison)
         if counters := resident.launch.counters:
             counters.add(instruction, "tensor_ops", resident.group.warps)
