@@ -11,6 +11,7 @@ from ..ptx.flow import BasicBlock, arrange, reads_and_writes, registers_in
 from ..ptx.linker import Linked
 from ..ptx.operands import TYPES
 from ..ptx.parser import Instruction, Literal, Parsed, parse
+from ..ptx.retries import relax_guesses
 from ..source import Source, demangle
 
 _EFFORT = {
@@ -39,6 +40,7 @@ class Code:
         self.variables, self.params = linked.variables, linked.params
         self.max_threads, self.cluster = linked.max_threads, linked.cluster
         self.basic_blocks = arrange(linked.body)
+        relax_guesses(self.basic_blocks)
         instructions = [
             instruction
             for basic_block in self.basic_blocks
