@@ -1,11 +1,11 @@
 """From PTX to decoded basic blocks, with what a launch needs to know about them."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ..errors import ArgumentError, NotSimulated
+from ..instructions.refusals import Refusals
 from ..instructions.table import decode
 from ..ptx.flow import (
     BasicBlock,
@@ -18,14 +18,16 @@ from ..ptx.flow import (
 from ..ptx.linker import Linked
 from ..ptx.operands import TYPES
 from ..ptx.parser import Instruction, Literal, Parsed, parse
+from ..ptx.retries import relax_guesses
 from ..source import Source, demangle
 
 _EFFORT = {
     **dict.fromkeys(("fma", "bar", "barrier", "shfl", "vote", "match", "redux"), 4),
-    **dict.fromkeys(("ld", "st"), 20),
-    **dict.fromkeys(("cp", "atom", "red", "wmma", "mma", "ldmatrix", "vprintf"), 60),
+    **dict.fromkeys(("ld", "st", "movmatrix"), 20),
+    **dict.fromkeys(("cp", "atom", "red", "wmma", "mma", "ldmatrix", "stmatrix", "vprintf"), 60),
     "wgmma": 240,
 }
+_MAX_UNREADABLE = 8  # Statements to list: text that is not PTX has no end of them.
 
 
 class Code:
@@ -33,7 +35,7 @@ class Code:
 
     def __init__(self, module: Parsed, kernel: str, source: Source) -> None:
         if module.unreadable:
-            raise NotSimulated(module.unreadable[0])
+            raise NotSimulated("\n".join(list(dict.fromkeys(module.unreadable))[:_MAX_UNREADABLE]))
         kernels = [name for name, function in module.functions.items() if function.is_kernel]
         if kernel not in kernels:
             listed = ", ".join(kernels) or "none"
@@ -45,6 +47,7 @@ class Code:
         self.variables, self.params = linked.variables, linked.params
         self.max_threads, self.cluster = linked.max_threads, linked.cluster
         self.basic_blocks = arrange(linked.body)
+        relax_guesses(self.basic_blocks)
         instructions = [
             instruction
             for basic_block in self.basic_blocks
@@ -84,11 +87,11 @@ class Code:
         # Where a block that is made to lag is held: before it can signal.
         self.lag_points = self._with(is_release) or self._with(self._reads_a_signal)
         self.has_flags = bool(self.lag_points)
-        self.guesses = _guesses(instructions)
         self.largest_count = max(set(_counts(instructions)) - set(self.variables), default=0)
         lasting = frozenset().union(*(basic_block.live for basic_block in self.basic_blocks))
+        refusals = self._refuse_special_registers()
         held = len(lasting) + max(
-            _decode(basic_block, lasting) for basic_block in self.basic_blocks
+            _decode(basic_block, lasting, refusals) for basic_block in self.basic_blocks
         )
         local = sum(
             variable.size or 0 for variable in self.variables.values() if variable.space == "local"
@@ -112,6 +115,13 @@ class Code:
         return instruction.opcode == "ld" and (
             is_flag or bool({"relaxed", "acquire"} & {*modifiers})
         )
+    def _refuse_special_registers(self) -> Refusals:
+        """One that the simulator lacks is refused where it is read, not as the launch starts."""
+        entry = self.basic_blocks[0]
+        specials = entry.live - self.register_sizes.keys()
+        refusals = Refusals(specials - {"%globaltimer"} if self.mbarrier_waits else specials)
+        entry.live -= refusals.missing_registers
+        return refusals
 
     def loop_start(self, latch: BasicBlock) -> Instruction:
         """Stands for a loop's `for` or `while`, though the compiler may have left no code there."""
@@ -143,25 +153,6 @@ def load_code(ptx: str, kernel: str, source: Source) -> Code:
     return Code(parse(ptx), kernel, source)
 
 
-def _guesses(instructions: list[Instruction]) -> set[Instruction]:
-    """The loads that start a compare-and-swap loop. A stale value only costs another trip."""
-    swaps = [each for each in instructions if each.opcode == "atom" and "cas" in each.modifiers]
-    waiting = [name for swap in swaps for name in register_names(swap.operands[2])]
-    met, loads = set(waiting), set[Instruction]()
-    writers: dict[str, list[Instruction]] = defaultdict(list)
-    for instruction in instructions if swaps else ():
-        for name in reads_and_writes(instruction)[1]:
-            writers[name].append(instruction)
-    while waiting:
-        sources = writers[waiting.pop()]
-        loads.update(source for source in sources if source.opcode == "ld")
-        moved = {name for x in sources if x.opcode == "mov" for name in reads_and_writes(x)[0]}
-        waiting += moved - met
-        met |= moved
-    # Only a loop tries again with what the swap found.
-    return loads if met.intersection(register_names([x.operands[0] for x in swaps])) else set()
-
-
 def _counts(instructions: list[Instruction]) -> Iterator[int]:
     """The constants that a loop might count from or to."""
     for instruction in instructions:
@@ -176,14 +167,15 @@ def _narrowest_store(instructions: list[Instruction], space: str) -> int:
     """In bytes, up to 4."""
     widths = [4]
     for instruction in instructions:
-        if instruction.opcode not in ("st", "atom", "red") and "store" not in instruction.modifiers:
-            continue
-        if space in instruction.spaces or not instruction.spaces:
+        is_store = instruction.opcode in ("st", "atom", "red") or "store" in instruction.modifiers
+        if instruction.opcode == "stmatrix":  # Unless it transposes, it keeps words whole.
+            is_store = space == "shared" and "trans" in instruction.modifiers
+        if is_store and (space in instruction.spaces or not instruction.spaces):
             widths += [TYPES[m].itemsize for m in instruction.modifiers if m in TYPES]
     return min(widths)
 
 
-def _decode(basic_block: BasicBlock, lasting: frozenset[str]) -> int:
+def _decode(basic_block: BasicBlock, lasting: frozenset[str], refusals: Refusals) -> int:
     """Fill in the steps, each with the registers that it is the last to use.
 
     An unrolled loop names thousands of registers, too many to keep. Gives the most held at once.
@@ -197,7 +189,7 @@ def _decode(basic_block: BasicBlock, lasting: frozenset[str]) -> int:
         needed.update(name for name in reads if name not in lasting)
         most = max(most, len(needed))
         if instruction is not basic_block.jump:
-            basic_block.steps.append((decode(instruction), finished))
+            basic_block.steps.append((decode(instruction, refusals), finished))
     basic_block.steps.reverse()
     basic_block.effort = 4 + sum(
         _EFFORT.get(instruction.opcode, 1) for instruction in basic_block.instructions
