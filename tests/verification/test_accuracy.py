@@ -49,3 +49,8 @@ def test_slabs_change_no_verdict(monkeypatch):
     assert vars(cut.error(c)) == pytest.approx(vars(error)) and wrong.sum() == 1
     c[-1, -1] = np.nan
     assert not cut.error(c).ok
+
+
+def test_tf32_may_truncate():
+    a, b = (np.full((1, 1), 1 + 0.999 * 2**-10, np.float32) for _ in "ab")
+    assert lk.Reference(a, b).error(np.ones((1, 1), np.float32), "tf32").ok

@@ -23,16 +23,19 @@ _NUMBERS = [
         for name, code in _INTEGERS.items()
     ),
 ]
-_DTYPES = [None, *(dtype for dtype, _ in _NUMBERS)]
+# Kernels also use these to move 8 or 16 bytes of any type.
+_WIDE: list[tuple[np.dtype, list[str]]] = [
+    (np.dtype("f4"), ["float2", "float3", "float4"]),
+    (np.dtype("f8"), ["double2"]),
+]
+_DTYPES: list[np.dtype | None] = [None, *(dtype for dtype, _ in _NUMBERS + _WIDE)]
+_STRUCTS = [name for _, names in _NUMBERS for name in names if name.startswith("__")]
 _POINTER, _CONST = 100, 200
 
 HEADER_NAME = "ladderkit_signature.h"
 # It comes before the reader's macros, and takes only reserved names.
 HEADER = """
-struct __half;
-struct __half2;
-struct __nv_bfloat16;
-struct __nv_bfloat162;
+{structs}
 template <class T> struct __lk_number { enum { code = 0 }; };
 {numbers}
 template <class T, size_t N> struct __lk_number<T[N]> : __lk_number<T> {};
@@ -46,11 +49,11 @@ template <class T> struct __lk_type<T* __restrict__> : __lk_type<T*> {};
 template <int... codes> struct __lk_list {};
 template <class... T> __device__ __lk_list<__lk_type<T>::code...> __lk_codes(void (*)(T...));
 template <class List> __global__ void __lk_probe() {}
-""".replace(
+""".replace("{structs}", "\n".join(f"struct {name};" for name in _STRUCTS)).replace(
     "{numbers}",
     "\n".join(
         f"template <> struct __lk_number<{name}> {{ enum {{ code = {code} }}; }};"
-        for code, (_, names) in enumerate(_NUMBERS, 1)
+        for code, (_, names) in enumerate(_NUMBERS + _WIDE, 1)
         for name in names
     ),
 )
@@ -60,6 +63,7 @@ class ParameterType(NamedTuple):
     dtype: np.dtype | None  # Of the number, or of what it points to. None for any other type.
     is_pointer: bool
     is_const: bool  # Of what it points to.
+    is_wide: bool = False  # As float4 is
 
 
 def probe(entry: str) -> str:
@@ -72,7 +76,8 @@ def read_numbers(mangled: str) -> list[int]:
 
 
 def type_of(code: int) -> ParameterType:
-    return ParameterType(_DTYPES[code % _POINTER], code >= _POINTER, code >= _CONST)
+    number = code % _POINTER
+    return ParameterType(_DTYPES[number], code >= _POINTER, code >= _CONST, number > len(_NUMBERS))
 
 
 def read_types(mangled: str) -> tuple[ParameterType, ...]:

@@ -26,6 +26,11 @@ def relative_bound(K: int, precision: str = "fp32") -> float:
     return summing if unit <= FP32_UNIT else summing + (1 + unit) ** 2 - 1
 
 
+def fp8_bound(K: int) -> float:
+    """As `relative_bound`, for inputs that are FP8 already. Tensor Cores sum those in 14 bits."""
+    return (16 + 4 * math.sqrt(K)) * 2.0**-14
+
+
 def _slabs(rows: int, height: int) -> list[slice]:
     height = max(1, height)
     return [slice(top, top + height) for top in range(0, rows or 1, height)]

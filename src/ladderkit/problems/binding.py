@@ -62,6 +62,7 @@ class Parameter:
     dtype: np.dtype | None  # Of the number, or of what it points to. None if unknown.
     is_pointer: bool
     is_const: bool
+    is_wide: bool = False  # A vector such as float4, which may carry another type
     place: Place | None = None
     tensor_map: TensorMap | None = None  # It then counts as a pointer.
 
@@ -79,6 +80,7 @@ class Parameter:
             other,
             dtype=self.dtype if other.dtype is None else other.dtype,
             is_const=self.is_const and other.is_const,
+            is_wide=bool(dtypes) and all(x.is_wide or x.dtype is None for x in (self, other)),
             tensor_map=other.tensor_map or self.tensor_map,
         )
 
@@ -283,7 +285,7 @@ def _check_parameter(parameter: Parameter, role: object) -> None:
         if parameter.dtype is None:
             raise InputError(
                 f"`{parameter.name}` points to an unknown type. A matrix must be of float, half, "
-                "bfloat16, double or integers."
+                "bfloat16, FP8, double or integers. Declare it so, and cast it inside the kernel."
             )
     elif not (
         role in (None, "size", *_NUMBER_NAMES) or isinstance(role, int | float) or callable(role)

@@ -16,25 +16,25 @@ import numpy as np
 from ptxsim import MAX_ARRAY_BYTES
 
 from ..dims import Dims, Shape, by_name
-from ..elements import UNITS, Array, decode, encode, is_float, is_real, precision_of
+from ..elements import Array, decode, encode, is_float, is_real, precision_of
 from ..errors import InputError, TooLarge, spell_sizes
 from ..runtime import tensors
-from .accuracy import SMALLEST_HALF, Expected
+from . import pointers
+from .accuracy import Expected
 from .binding import Binding, Overrides, Parameter, Types, bind_by_name
 from .extents import Extents, Shapes
 from .functions import call_by_name
+from .nudging import finite
 from .problem import Operand, Problem, Slot
 from .shapes import QUICKLY_SIMULATED, rounded_up, smallest_first
 from .task import BaseTask
+from .tolerance import default_expected
 
 if TYPE_CHECKING:
     from ..kernel import Kernel
 
 Values = Mapping[str, Array]  # Arrays and numbers, by name
 
-_TOLERANCES = {name: 4 * unit for name, unit in UNITS.items()}  # Four roundings, or else:
-_TOLERANCES |= {"fp64": 1e-12, "fp32": 2e-5, "integer": 0.0}
-_NUDGES = 4
 _SCRATCH = " If it is working memory, name it in scratch=."
 
 
@@ -46,7 +46,7 @@ class Task(BaseTask):
         inputs: Gives a dict of arrays and numbers. It may take `rng`, a NumPy generator, and sizes.
         outputs: Gives a dict of the right results. It may take sizes, and inputs as float64 copies.
         tolerance: The error allowed in an element, as a fraction of its size plus its array's root
-            mean square. By default 2e-5 for float; see "Your own kernels" for other types.
+            mean square. The default follows the types and the data: see "Your own kernels".
         flops: Gives the floating-point operations at some sizes, so that a benchmark shows TFLOP/s.
         baseline: The peer that a benchmark times. It may take sizes, and the kernel's inputs as
             CuPy arrays. It gives a dict of the outputs, or the only one.
@@ -143,14 +143,15 @@ class Task(BaseTask):
         scalars, inputs = by_name(sizes), {}
         for name, value in given.items():
             if name in types and types[name].is_pointer:
-                inputs[name] = _operand(name, value, types[name].dtype)
+                inputs[name] = _operand(name, value, pointers.input_type(types[name], value.dtype))
             elif value.ndim:
                 raise _misfit(f"takes no pointer `{name}`, which is an input of the task", types)
             else:
                 scalars[name] = value.item()
         seen = {name: operand.values.reshape(given[name].shape) for name, operand in inputs.items()}
-        answers = self.answer(scalars | seen)
-        outputs = {}
+        typed = self._typed_answer(scalars | seen)
+        answers, outputs = {name: decode(answer) for name, answer in typed.items()}, {}
+        taken = [(types[name], operand.dtype) for name, operand in inputs.items()]
         for name, answer in answers.items():
             taker = types.get(name)
             if not taker or not taker.is_pointer or (taker.is_const and not taker.tensor_map):
@@ -159,8 +160,9 @@ class Task(BaseTask):
                 raise InputError(f"`{name}` is an input and an output, of different shapes.")
             if np.isnan(answer).any():  # An element that was never written would then be right.
                 raise InputError(f"With {spell_sizes(sizes)}, the task's own `{name}` holds NaN.")
-            dtype = types[name].dtype or np.dtype(np.float32)
-            outputs[name] = inputs.get(name) or Operand.unwritten(answer.shape, dtype)
+            outputs[name] = inputs.get(name) or Operand.unwritten(
+                answer.shape, pointers.output_type(taker, typed[name].dtype, taken)
+            )
         for name, parameter in types.items():
             if name not in (inputs | outputs if parameter.is_pointer else scalars):
                 kind = "array" if parameter.is_pointer else "number"
@@ -221,70 +223,33 @@ class Task(BaseTask):
     def expected(
         self, kernel: "Kernel", problem: Problem, precision: str, xp: ModuleType
     ) -> dict[str, Expected]:
-        arithmetic = kernel.asked_precision or ("fp64" if kernel.precision == "fp64" else "fp32")
-        moved = self._sensitivity(problem, arithmetic) if self.tolerance is None else {}
+        if self.tolerance is None:
+            return default_expected(kernel, problem, self.answer, xp)
         expected = {}
         for name, answer in problem.answers.items():
-            stored, size = precision_of(problem.outputs[name].dtype), abs(_finite(answer))
-            scale = size + np.sqrt(np.mean(size**2))
-            if self.tolerance is not None:
-                bound = self.tolerance * scale
-            elif stored == "integer":
-                bound = 0 * scale
-            else:
-                bound = _tolerance(stored, arithmetic) * scale + moved.get(name, 0)
-                bound += SMALLEST_HALF if stored == "fp16" else 0
+            size = abs(finite(answer))
+            bound = self.tolerance * (size + np.sqrt(np.mean(size**2)))
             expected[name] = Expected(xp.asarray(answer, np.float64), xp.asarray(bound))
         return expected
-
-    def _sensitivity(self, problem: Problem, arithmetic: str) -> dict[str, Array]:
-        """How far each output moves when the inputs are nudged as rounding would nudge them.
-
-        A sum that cancels is small beside its terms, and its error is of their size.
-        """
-        rng, nudge = np.random.default_rng(0), _tolerance(arithmetic) / 4
-        moved: dict[str, Array] = {}
-        for _ in range(_NUDGES):
-            inputs = {
-                name: value * (1 + nudge * rng.standard_normal(value.shape))
-                if _is_float(value)
-                else value
-                for name, value in problem.known.items()
-            }
-            with np.errstate(all="ignore"):
-                for name, answer in self.answer(inputs).items():
-                    if answer.shape == problem.answers[name].shape and answer.dtype.kind == "f":
-                        change = abs(_finite(answer - problem.answers[name]))
-                        moved[name] = np.maximum(moved.get(name, 0), change)
-        return moved
 
     def describe_bound(self, precision: str, beside: str) -> str:
         return "task's tolerance"
 
     def answer(self, known: Values) -> dict[str, Array]:
         """The right outputs, given the sizes and inputs."""
+        return {name: decode(answer) for name, answer in self._typed_answer(known).items()}
+
+    def _typed_answer(self, known: Values) -> dict[str, Array]:
         answers = _call("outputs", self.outputs, {k: _copy(v) for k, v in known.items()})
         if not answers or not all(answer.size for answer in answers.values()):
             raise InputError("The task's outputs are empty, so there is nothing to check.")
-        return {name: np.atleast_1d(decode(answer)) for name, answer in answers.items()}
+        return {name: np.atleast_1d(answer) for name, answer in answers.items()}
 
     def _make_inputs(self, sizes: Values) -> dict[str, Array]:
         return _call("inputs", self.inputs, {**sizes, "rng": np.random.default_rng(0)})
 
     def __repr__(self) -> str:
         return f"<Task of {', '.join(self.names)}: {len(self.cases)} cases>"
-
-
-def _tolerance(*precisions: str) -> float:
-    return max(_TOLERANCES[precision] for precision in precisions)
-
-
-def _is_float(value: Array) -> bool:
-    return isinstance(value, np.ndarray) and is_float(value.dtype)
-
-
-def _finite(values: Array) -> Array:
-    return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
 
 
 def _copy(value: Array) -> Array:
@@ -316,8 +281,7 @@ def _shapes(arrays: Values) -> Shapes:
     return {name: array.shape or (1,) for name, array in arrays.items()}
 
 
-def _operand(name: str, value: Array, dtype: np.dtype | None) -> Operand:
-    dtype = dtype or value.dtype
+def _operand(name: str, value: Array, dtype: np.dtype) -> Operand:
     stored = encode(np.atleast_1d(value), dtype)
     if precision_of(dtype) == "integer" and (stored != value).any():
         raise InputError(f"`{name}` points to {dtype}, which cannot hold the task's {name}.")

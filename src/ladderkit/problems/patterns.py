@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..elements import Array
+from ..elements import FP8, Array
 from ..errors import LadderError
 from ..runtime.backend import Backend
 from .accuracy import FP16_UNIT
@@ -55,7 +55,8 @@ def why_wrong_product(
     if _close(np.sort(found.c, None), np.sort(found.exact, None), 1e-4):
         yield "The values are right but in the wrong places. Check the index of the store to C."
     term = None
-    if math.prod(found.problem.sizes) <= QUICKLY_SIMULATED or backend.name == "gpu":
+    is_quick = math.prod(found.problem.sizes) <= QUICKLY_SIMULATED or backend.name == "gpu"
+    if is_quick and not set(FP8) & set(kernel.array_types):  # FP8 cannot hold a probe's indices.
         row, col = map(int, np.argwhere(found.wrong)[0])
         with contextlib.suppress(LadderError):
             term = Probe(kernel, backend, found.problem.sizes, row, col).wrong_term()

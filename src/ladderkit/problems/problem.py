@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..dims import Shape
-from ..elements import Array, blank, decode, fill
+from ..elements import FP8, Array, blank, decode, fill
 from ..errors import Fault
 from ..plan import Buffer
 
@@ -60,8 +60,19 @@ class Operand:
         used = stored[..., : stored.shape[-1] - self.padding]
         return used.T if self.by_columns else used
 
+    def read(self, stored: Array) -> Array:
+        """The numbers in memory that `store` made."""
+        used = self.within(stored)
+        if self.dtype not in FP8:
+            return decode(used)
+        numbers = decode(np.arange(256, dtype=np.uint8).view(self.dtype))
+        return np.asarray(numbers, like=used)[used]
+
     def store(self, xp: ModuleType, guard: int = 0) -> tuple[Array, Array]:
         """Fresh memory that holds it, and the same with `guard` blank elements on each side."""
+        if self.dtype in FP8:  # CuPy has no such type.
+            bits = self.start.view(np.uint8)
+            return replace(self, start=bits, dtype=bits.dtype).store(xp, guard)
         size = math.prod(self.stored_shape)
         buffer = xp.empty(size + 2 * guard, self.dtype)
         if guard or self.padding:
@@ -93,6 +104,10 @@ class Problem:
         return self.inputs | self.outputs
 
     @property
+    def dtypes(self) -> dict[str, np.dtype]:
+        return {name: operand.dtype for name, operand in self.operands.items()}
+
+    @property
     def bytes_moved(self) -> int:
         """If each input is read once, and each output written once."""
         moved = [*self.inputs.values(), *self.outputs.values()]
@@ -110,7 +125,7 @@ class Problem:
 
     def results(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """The outputs, as a launch has left them in `arrays`."""
-        return {name: decode(output.within(arrays[name])) for name, output in self.outputs.items()}
+        return {name: output.read(arrays[name]) for name, output in self.outputs.items()}
 
 
 @dataclass(frozen=True)

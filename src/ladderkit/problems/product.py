@@ -9,13 +9,24 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..dims import Dims, Shape, by_name, check_product
-from ..elements import FLOAT, UNITS, Array, blank, decode, encode, precision_of
+from ..elements import (
+    FLOAT,
+    FP8,
+    UNITS,
+    Array,
+    blank,
+    decode,
+    encode,
+    largest,
+    precision_of,
+    underflow,
+)
 from ..errors import InputError
 from ..runtime import cublas
 from ..runtime.backend import Backend
 from ..tensor_map import PIECE
 from . import patterns, shapes
-from .accuracy import SMALLEST_HALF, Expected, Reference
+from .accuracy import SMALLEST_HALF, Expected, Reference, fp8_bound
 from .binding import MATRICES, SIZES, Binding, Overrides, Parameter, Types, bind, check_matrices
 from .problem import Mismatch, Operand, Problem, Slot
 from .task import BaseTask
@@ -125,7 +136,8 @@ class Product(BaseTask):
     def is_plain(self, types: Types) -> bool:
         if self.layout != "rrr" or not types.keys() <= {*MATRICES, *SIZES}:
             return False
-        return np.dtype(types["A"].dtype).kind == "f" and types["C"].dtype == FLOAT
+        dtype = np.dtype(types["A"].dtype)
+        return dtype.kind == "f" and dtype not in FP8 and types["C"].dtype == FLOAT
 
     def problem(self, types: Types, sizes: Shape, style: str = "random") -> Problem:
         M, K, N = sizes
@@ -224,9 +236,19 @@ class Product(BaseTask):
         if beta or alpha != 1:
             exact = alpha * exact + (beta * given["C"].astype(np.float64) if beta else 0)
         if problem.is_exact or precision == "integer":
+            if output.dtype in FP8:  # Only NumPy has the type.
+                exact = exact if xp is np else exact.get()
+                return {name: Expected(xp.asarray(encode(exact, output.dtype).astype(float)), 0)}
             whole = exact.astype(np.int64) if stored == "integer" else exact
             return {name: Expected(decode(encode(whole, output.dtype)).astype(np.float64), 0)}
-        bound = reference.bound(precision)
+        inputs = problem.inputs["A"].dtype
+        if inputs in FP8 and precision == precision_of(inputs):
+            bound = fp8_bound(reference.K) * reference.magnitude
+        else:
+            bound = reference.bound(precision)
+        if output.dtype in FP8:  # One more rounding, which saturates
+            exact = exact.clip(-largest(output.dtype), largest(output.dtype))
+            bound += UNITS[stored] * (abs(exact) + bound) + underflow(output.dtype)
         if beta:
             bound += 2 * UNITS[stored] * abs(given["C"].astype(np.float64))
         if output.dtype.itemsize == 2:  # Its sums too may be kept in 16 bits.

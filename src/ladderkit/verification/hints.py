@@ -17,6 +17,7 @@ from ..dims import Shape
 from ..elements import UNITS
 from ..errors import Fault, KernelFault, LadderError, quote
 from ..kernel import Kernel
+from ..problems.rounding import roundings
 from ..sim import Simulator
 from .inspections import HIDDEN
 from .trial import Trial, attempt
@@ -128,12 +129,12 @@ def _fix(kernel: Kernel, trial: Trial) -> tuple[str, Kernel] | None:
         by_columns = [name for name, order in zip("ABC", layout, strict=True) if order == "c"]
         condition = f"it means {' and '.join(by_columns) or 'nothing'} to be column-major"
         return _advice(condition, "layout", layout), kernel.replace(task=task)
-    uses = compile_simulated(kernel.program).uses
-    precision = "bf16" if uses("bf16", "bf16x2") else "fp16" if uses("f16", "f16x2") else "tf32"
-    is_near = trial.error and trial.error.frobenius < 4 * UNITS[precision]
-    if is_near and kernel.precision == "fp32":
-        advice = _advice(f"it rounds to {precision.upper()} on purpose", "precision", precision)
-        return advice, kernel.replace(asked_precision=precision)
+    if kernel.asked_precision or not trial.error:
+        return None
+    for precision in roundings(kernel):
+        if trial.error.frobenius < 4 * UNITS[precision]:
+            advice = _advice(f"it rounds to {precision.upper()} on purpose", "precision", precision)
+            return advice, kernel.replace(asked_precision=precision)
     return None
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ..dims import Shape
 from ..elements import Array
 from ..errors import Fault, KernelFault
 from ..kernel import Kernel, Run
+from ..problems import pointers
 from ..problems.accuracy import Error, Expected
 from ..problems.problem import Mismatch, Problem
 from ..runtime.backend import Backend
@@ -35,8 +36,9 @@ class Trial:
     cublas: Error | None = None  # The task's baseline on the same inputs, by the same rule.
     fault: Fault | None = None  # One that stopped the run, or damaged memory.
     mismatch: Mismatch | None = None
-    remark: str = ""  # These two are its problem's.
+    remark: str = ""  # These three are its problem's.
     warning: str = ""
+    dtypes: dict[str, np.dtype] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -51,6 +53,8 @@ def attempts(
         began = time.perf_counter()
         trial = attempt(kernel, backend, dims, style)
         to_come = (time.perf_counter() - began) * (len(wanted) - done)
+        if not trial.ok:
+            pointers.check_floats(kernel, trial.dtypes)
         yield trial
         # The first trial's time is mostly that of compiling.
         if in_workers and done > 1 and to_come > _WORTH_WORKERS and workers.jobs() > 1:
@@ -69,7 +73,15 @@ def attempt(kernel: Kernel, backend: Backend, dims: Shape, inputs: str = "random
         task.check_simulated(dims)
     problem = kernel.make_problem(dims, inputs)
     where = SIMULATED.name if is_simulated else backend.device.name
-    trial = Trial(dims, where, inputs, kernel.name, remark=problem.remark, warning=problem.warning)
+    trial = Trial(
+        dims,
+        where,
+        inputs,
+        kernel.name,
+        remark=problem.remark,
+        warning=problem.warning,
+        dtypes=problem.dtypes,
+    )
     with backend.on(None), np.errstate(all="ignore"):
         try:
             results, run = _run_guarded(kernel, backend, problem)

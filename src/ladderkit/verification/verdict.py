@@ -8,6 +8,7 @@ from ..dims import Shape, Sizes, by_name
 from ..display import Html, Report, Table, folded
 from ..errors import Fault
 from ..kernel import Kernel
+from ..problems import pointers
 from ..problems.accuracy import Error
 from .trial import Trial
 
@@ -113,6 +114,8 @@ class Verdict(Report):
             count = len({trial.dims for trial in fallen})
             which = _shape(fallen[0].dims) + (f" and {count - 1} more" if count > 1 else "")
             remarks.append(f"At {which}, {ran} ran instead: {fallen[0].fallback}.")
+        if self.faults and self.trials:
+            remarks += filter(None, [pointers.doubt(self.kernel, self.trials[0].dtypes)])
         if self.not_simulated:
             alone = " The hardware alone decided, and it can hide races." if self.decided else ""
             remarks.append(f"Not simulated: {self.not_simulated}{alone}")
