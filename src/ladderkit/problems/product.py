@@ -42,6 +42,7 @@ PADDING = 32  # It keeps every row as well aligned as it was.
 
 # Styles of problem for the kernels that take these parameters. Their inputs are small integers.
 SCALED, UNREAD = "alpha and beta", "NaN in C"
+WHOLE_RANGE = "large integers"
 LEADING = ("lda", "ldb", "ldc")
 _READS_C = "It reads C when beta is 0, as BLAS does not: a NaN left in C would reach the result."
 _AXES = {"A": (0, 1), "B": (1, 2), "C": (0, 2), "D": (0, 2)}  # Among M, K and N
@@ -92,10 +93,16 @@ class Product(BaseTask):
         styles += [name for name in LEADING if name in taken]
         if "beta" in taken:
             styles.append(UNREAD)
+        has_range = kernel.precision == "integer"
         if multiples is None:
+            styles += [WHOLE_RANGE] if has_range else []
             return [(dims, style) for style in styles for dims in tried]
-        further = [(dims, "integers") for dims in shapes.further_shapes(kernel, multiples)]
-        return further + [(tried[len(tried) // 2], style) for style in styles]
+        further = [(dims, "integers") for dims in shapes.later_shapes(kernel, multiples)]
+        trials = further + [(tried[len(tried) // 2], style) for style in styles]
+        if has_range:
+            sides = (math.lcm(*multiples),) * 3 if kernel.square else multiples
+            trials.append((shapes.rounded_up([(19, 19, 19)], sides)[0], WHOLE_RANGE))
+        return trials
 
     def unoptimised_shapes(
         self, kernel: "Kernel", tried: list[Shape], multiples: Dims | None
@@ -148,6 +155,9 @@ class Product(BaseTask):
             a, b = ((x + np.copysign(np.float32(0.25), x)) * self.scale for x in (a, b))
         elif style == "positive":  # And near 1: no kernel has a reason to skip work or fall back.
             a, b = (1 + rng.random(shape, np.float32) for shape in ((M, K), (K, N)))
+        elif style == WHOLE_RANGE:
+            result = np.dtype(types[self.output_names(types)[0]].dtype)
+            a, b = _large_integers(rng, sizes, dtype, result)
         else:
             a, b = (_integers(rng, shape, dtype) for shape in ((M, K), (K, N)))
             if style == "wide integers":
@@ -210,6 +220,11 @@ class Product(BaseTask):
         )
 
     def _remark(self, types: Types, numbers: dict[str, float], style: str) -> str:
+        if style == WHOLE_RANGE:
+            return (
+                "That is with integers as large as the types of A and C allow. Does a value, a "
+                "product or a sum pass through a narrower type, or one of another sign?"
+            )
         if style == SCALED:
             question = "Does it store alpha · sum + beta · C?"
             usual: dict[str, object] = {"alpha": 1, "beta": 0}
@@ -296,6 +311,20 @@ def normal_matrices(dims: Shape) -> Iterator[np.ndarray]:
     """A and B from N(0,1). They are the same on every call."""
     (M, K, N), generator = dims, np.random.default_rng(0)
     return (generator.standard_normal(shape, np.float32) for shape in ((M, K), (K, N)))
+
+
+def _large_integers(
+    rng: np.random.Generator, sizes: Shape, dtype: np.dtype, result: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    """A and B over the whole range of their type, or as much of it as keeps every sum exact."""
+    M, K, N = sizes
+    is_integer = precision_of(result) == "integer"
+    room = min(np.iinfo(result).max, 2**53) if is_integer else int(1 / UNITS[precision_of(result)])
+    most = max(1, math.isqrt(max(0, room - 3) // K))  # An addend may take 3.
+    low, high = max(np.iinfo(dtype).min, -most), min(np.iinfo(dtype).max, most)
+    a, b = (rng.integers(low, high + 1, shape) for shape in ((M, K), (K, N)))
+    a[0], b[:, 0], a[-1], b[:, -1] = low, low, high, high  # The corners of C get the extreme sums.
+    return a, b
 
 
 def _integers(rng: np.random.Generator, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:

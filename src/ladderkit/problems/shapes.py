@@ -1,10 +1,13 @@
 """Shapes (M, K, N) that are awkward for a kernel's tile, or that suit it."""
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from ..device import MAX_STATIC_SHARED
 from ..dims import Dims, Shape, ceil_div
+from .steps import USUAL_STEPS, measured_step
 
 if TYPE_CHECKING:
     from ..kernel import Kernel
@@ -13,6 +16,8 @@ QUICKLY_SIMULATED = 160**3  # M·K·N
 # With steps of 8, 16, 32 or 64, these leave a tail after each count of steps from 1 to 4.
 _TAILS = (11, 19, 27, 35, 51, 67, 99, 131, 195, 259)
 _DEEPEST_RING = 6  # Stages, where a kernel does not say
+_MOST_STEPS = 8
+_MOST_THREADS = 2**18  # For a long shape. A kernel with a warp for each element would take more.
 
 
 def default_shapes(kernel: "Kernel", multiples: Dims) -> list[Shape]:
@@ -68,6 +73,59 @@ def further_shapes(kernel: "Kernel", multiples: Dims) -> list[Shape]:
     return [dims for dims in fresh if math.prod(dims) <= QUICKLY_SIMULATED]
 
 
+def later_shapes(kernel: "Kernel", multiples: Dims) -> list[Shape]:
+    """The further shapes, then every count of steps along K, then a long shape each way."""
+    further = further_shapes(kernel, multiples)
+    if kernel.trusted or kernel.square:  # A square of such a side would be slow.
+        return further
+    step = _small_param(kernel, "BK") or measured_step(kernel)
+    if step:  # The tails of longer steps would add nothing.
+        short = [depth for depth in _TAILS if depth <= 5 * max(step, 8)]
+        needless = {*_one_block(kernel, _TAILS, multiples)} - {
+            *_one_block(kernel, short, multiples)
+        }
+        further = [dims for dims in further if dims not in needless]
+    tried = default_shapes(kernel, multiples) + further
+    depths = _untried_depths([step] if step else _possible_steps(kernel), [K for _, K, _ in tried])
+    more = _one_block(kernel, depths, multiples) + _long_shapes(kernel, step or 2, multiples)
+    return further + [dims for dims in more if dims not in tried]
+
+
+def _one_block(kernel: "Kernel", depths: Sequence[int], multiples: Dims) -> list[Shape]:
+    rows, cols = kernel.tile
+    return rounded_up([(min(rows, 20), K, min(cols, 20)) for K in depths], multiples)
+
+
+def _possible_steps(kernel: "Kernel") -> list[int]:
+    """Where the counts show no step: the usual ones that its code names."""
+    numbers = set(
+        re.findall(r"\b\d+", " ".join([kernel.source, *map(str, kernel.params.values())]))
+    )
+    return [step for step in USUAL_STEPS[:4] if str(step) in numbers]
+
+
+def _untried_depths(steps: list[int], tried: list[int]) -> list[int]:
+    """Whole steps, for each count that is missing if a tail counts as a step, or if it does not."""
+    return [
+        count * step
+        for step in steps
+        for count in range(1, _MOST_STEPS + 1)
+        if count not in {K // step for K in tried} & {ceil_div(K, step) for K in tried}
+    ]
+
+
+def _long_shapes(kernel: "Kernel", depth: int, multiples: Dims) -> list[Shape]:
+    """A tall C that no 16-bit index reaches across, and a wide one that no signed one does."""
+    rows, cols = kernel.tile
+    shapes = [(2**16 // cols + 2, min(depth, cols // 2 + 1), cols), (rows, 2, 2**15 // rows + 2)]
+    return [
+        dims
+        for dims in rounded_up(shapes, multiples)
+        if math.prod(kernel.grid(dims)) * kernel.threads <= _MOST_THREADS
+        and kernel.shared_at(dims) <= max(kernel.shared_at(multiples), MAX_STATIC_SHARED)
+    ]
+
+
 def aligned_steps(kernel: "Kernel") -> Dims:
     """Steps of M, K and N that should leave none of the kernel's tiles partly filled."""
     depth = depth_guess(kernel)
@@ -96,6 +154,9 @@ def limit(
     def passes(*shapes: Dims) -> bool:
         return all_pass(rounded_up([*shapes], given))
 
+    def passes_later(tried: list[Shape], multiples: Dims) -> bool:
+        return all_pass([dims for dims in later_shapes(kernel, multiples) if dims not in tried])
+
     m, k, n = steps = aligned_steps(kernel)
     if kernel.square:
         candidates = [(math.lcm(m, n),) * 3]
@@ -114,7 +175,7 @@ def limit(
         shapes = default_shapes(kernel, (m, k, n)) + further_shapes(kernel, (m, k, n))
         changes = zip("MKN", (m, k, n), given, strict=True)
         rule = ", ".join(f"{name} of {step}" for name, step, old in changes if step != old)
-        if rule and all_pass(shapes):
+        if rule and all_pass(shapes) and passes_later(shapes, (m, k, n)):
             return (
                 f"where {rule.replace(' of', ' is a multiple of', 1)} ({len(shapes)} such shapes "
                 f"tried). If it is meant only for those, use --multiples {m},{k},{n} (in Python, "

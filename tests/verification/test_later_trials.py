@@ -1,0 +1,63 @@
+"""Faults that only a long shape, one count of steps, or large integers would show."""
+
+import pytest
+from samples import naive, tiled
+
+import ladderkit as lk
+from ladderkit.problems.steps import measured_step
+
+pytestmark = pytest.mark.usefixtures("no_gpu")
+
+
+def stepping_by(step, edits=None):
+    """The tiled kernel, with `step` values of K between one pair of barriers."""
+    deeper = {
+        "a[8][8], b[8][8]": f"a[8][{step}], b[{step}][8]",
+        "k0 += 8) {": f"k0 += {step}) {{ for (int x = threadIdx.x; x < {step}; x += 8)",
+        "b[y][x] =": f"for (int y = threadIdx.y; y < {step}; y += 8) b[y][x] =",
+        "k < 8;": f"k < {step};",
+    }
+    return tiled(deeper | (edits or {}))
+
+
+def depths(kernel):
+    first = kernel.task.shapes(kernel, kernel.multiples)
+    later = [dims for dims, _ in kernel.task.later_trials(kernel, first, kernel.multiples)]
+    return [K for _, K, _ in first + later]
+
+
+@pytest.mark.parametrize("step", [8, 16, 32, 64])
+def test_every_count_of_steps_is_tried(step):
+    kernel = stepping_by(step)
+    assert measured_step(kernel) == step
+    tried = depths(kernel)
+    assert {K // step for K in tried} & {-(-K // step) for K in tried} >= set(range(1, 9))
+
+
+def test_a_last_step_that_is_lost_only_when_there_are_six_is_found():
+    verdict = lk.verify(stepping_by(16, {"k0 < K;": "k0 < ((K + 15) / 16 == 6 ? 80 : K);"}))
+    assert verdict.faults[0].dims[1] == 96 and "--multiples 1,16,1" not in str(verdict)
+
+
+def test_a_step_that_no_count_shows_is_taken_from_the_code():
+    assert {6 * 32, 7 * 32} < set(depths(naive({"k < K;": "k < K + K / 32 * 0;"})))
+    assert 6 * 32 not in depths(naive())
+
+
+@pytest.mark.parametrize("kind", ["short", "unsigned short"])
+def test_a_16_bit_index_into_c_is_found(kind):
+    kernel = naive({"C[row * N + col]": f"C[({kind})(row * N + col)]"})
+    M, _, N = lk.verify(kernel).faults[0].dims
+    assert M * N > 2**15
+
+
+def test_a_long_shape_is_left_out_where_it_would_take_too_many_threads():
+    kernel = naive(block=256, tile=1)
+    trials = kernel.task.later_trials(kernel, [(1, 1, 1)], kernel.multiples)
+    assert max(M * N for (M, _, N), _ in trials) < 2**15
+
+
+@pytest.mark.parametrize(("element", "total"), [("signed char", "short"), ("short", "float")])
+def test_an_integer_sum_that_is_too_narrow_is_found(element, total):
+    edits = {"const float*": f"const {element}*", "float* C": "int* C", "float sum": f"{total} sum"}
+    assert "narrower type" in lk.verify(naive(edits)).faults[0].message
