@@ -8,6 +8,7 @@ from ..dims import Shape, Sizes, by_name
 from ..display import Html, Report, Table, folded
 from ..errors import Fault
 from ..kernel import Kernel
+from ..problems import pointers
 from ..problems.accuracy import Error
 from .trial import Trial
 
@@ -60,11 +61,12 @@ class Verdict(Report):
             return None
         names = by_name(self.shapes[0])
         largest = Sizes.of({name: max(by_name(x)[name] for x in self.shapes) for name in names})
-        return f"Not tried: its launcher or any other host code, and sizes past {largest}."
+        untried = ", ".join(["its launcher or any other host code", *self.kernel.task.untried()])
+        return f"Not tried: {untried}, and sizes past {largest}."
 
     @property
     def picture(self) -> "Picture | None":
-        """Which elements of C are wrong, if that is the fault."""
+        """Which elements of the output are wrong, if that is the fault."""
         found = self.drawn.mismatch if self.drawn else None
         return self.kernel.task.picture(found, self.kernel.tile) if found else None
 
@@ -113,6 +115,8 @@ class Verdict(Report):
             count = len({trial.dims for trial in fallen})
             which = _shape(fallen[0].dims) + (f" and {count - 1} more" if count > 1 else "")
             remarks.append(f"At {which}, {ran} ran instead: {fallen[0].fallback}.")
+        if self.faults and self.trials:
+            remarks += filter(None, [pointers.doubt(self.kernel, self.trials[0].dtypes)])
         if self.not_simulated:
             alone = " The hardware alone decided, and it can hide races." if self.decided else ""
             remarks.append(f"Not simulated: {self.not_simulated}{alone}")
