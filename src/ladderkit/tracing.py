@@ -10,7 +10,7 @@ import numpy as np
 
 from ptxsim import Counts, LaunchCounts, WarpAccess
 
-from .compiler import Program, compile_program, compile_simulated
+from .compiler import Program, compile_program, compile_simulated, simulated_arch
 from .compiler.scan import without_comments
 from .device import SIMULATED
 from .dims import Shape, ceil_div
@@ -87,8 +87,9 @@ class Trace(Tabular, LaunchCounts):
 
     @property
     def spill_bytes(self) -> int:
-        """Of one thread. Spills come after the PTX, so the assembler is asked, for sm_80."""
-        return compile_program(self._program, "sm_80").resources.spill_bytes
+        """Of one thread. Spills come after the PTX, so the assembler is asked, for its target."""
+        arch = simulated_arch(self._program).replace("compute_", "sm_")
+        return compile_program(self._program, arch).resources.spill_bytes
 
     def line_of(self, text: str) -> int:
         """The number of the first line that contains `text` and spends something."""

@@ -57,6 +57,20 @@ KERNEL CLUSTER_OF(2) pair(int* x, int publishes, int mask, int ending) {
   if (ending == 3 && threadIdx.x == 0) done.wait(0);
 }
 
+// Each block reads the other's shared memory, and adds to block 0's. `syncs` has a bit for each.
+KERNEL CLUSTER_OF(2) neighbours(int* x, int syncs) {
+  __shared__ int own[64], total;
+  own[threadIdx.x] = 64 * blockIdx.x + threadIdx.x;
+  if (threadIdx.x == 0) total = 0;
+  syncs & 1 ? sync_cluster() : __syncthreads();
+  const int theirs = ((int*)__cluster_map_shared_rank(own, blockIdx.x ^ 1))[threadIdx.x];
+  atomicAdd((int*)__cluster_map_shared_rank(&total, 0), 1);
+  x[64 * blockIdx.x + threadIdx.x] = theirs;
+  if (!(syncs & 2)) return;
+  sync_cluster();
+  if (threadIdx.x == 0) x[128 + blockIdx.x] = total;
+}
+
 // A warp fills a run and stores it. `fencers` run their fence before the __syncwarp, lane 0 after.
 KERNEL store(int* x, int copies, int fencers, int fences_late, int commits, int pending, int skew) {
   __shared__ alignas(16) int stage[32];

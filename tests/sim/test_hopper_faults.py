@@ -21,6 +21,7 @@ KERNELS_AS_RIGHT = {
         32,
         {"copies": 0, "fencers": 32, "fences_late": 0, "commits": 1, "pending": 0, "skew": 0},
     ),
+    "neighbours": (2, 64, {"syncs": 3}),
     "reload": (1, 32, {"fence": 2}),
     "registers": (1, 384, {"shrinks": 1, "is_greedy": 1}),
     "summing": (1, 128, {"fences": 1}),
@@ -75,6 +76,8 @@ FAULTS = {
     "init unpublished": ("pair", {"publishes": 0}, "race", "PTX(", "after the init?"),
     "a mask too wide": ("pair", {"mask": 7}, "out-of-bounds", "PTX(", "block 2 of a cluster"),
     "an early exit": ("pair", {"ending": 0}, "race", "done.arrive_in", "may have exited"),
+    "a neighbour unready": ("neighbours", {"syncs": 2}, "race", "map_shared", "whole cluster"),
+    "a neighbour gone": ("neighbours", {"syncs": 1}, "race", "map_shared", "may have exited"),
     "lane 0's fence": ("store", {"fencers": 1}, "race", "bulk_group", "no proxy fence"),
     "half the lanes' fence": ("store", {"fencers": 16}, "race", "bulk_group", "no proxy fence"),
     "cp.async": ("store", {"copies": 1, "fencers": 0}, "race", "bulk_group", "a cp.async wrote"),
@@ -105,3 +108,9 @@ def test_sums_that_the_thread_changes_need_another_wgmma_fence():
 def test_a_copy_needs_a_coordinate_for_each_dimension():
     fault = fault_of("swizzle", {}, shape=(1, 64, 16))
     assert "a 2-D place in a tensor map of the shape (1, 64, 16)" in fault.message
+
+
+def test_blocks_of_a_cluster_reach_each_others_shared_memory():
+    x = np.zeros(130, np.int32)
+    assert module().launch("neighbours", 2, 64, (x, 3)).fault is None
+    assert x.tolist() == [*range(64, 128), *range(64), 128, 0]

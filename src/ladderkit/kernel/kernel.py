@@ -13,7 +13,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..compiler import Program, Resources, compile_program, compile_simulated, target
+from ..compiler import Program, Resources, compile_program, compile_simulated, for_card, target
 from ..compiler.headers import Headers
 from ..compiler.source import Source
 from ..device import H100, Device
@@ -156,6 +156,8 @@ class Kernel:
     def _configure(self, params: Params) -> None:
         self.params = {**self._defaults, **params}
         self.program = self._files.program(self._entry, self.params)
+        if self.card:  # So a call and a trace take that card's branches too.
+            self.program = for_card(self.program, self.card)
         for derived in ("binding", "dtype", "types", "is_plain"):
             vars(self).pop(derived, None)
         block, tile, shared = self._shape

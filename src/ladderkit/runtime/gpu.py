@@ -9,7 +9,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..compiler import Program, check_shared, compile_program, lacks_instructions, target
+from ..compiler import (
+    Program,
+    check_shared,
+    compile_program,
+    lacks_instructions,
+    target,
+    unmet_need,
+)
 from ..device import MAX_STATIC_SHARED, Device, read_device
 from ..elements import Array
 from ..errors import LaunchError, SetupError
@@ -115,7 +122,8 @@ class Gpu:
         """The program as a `cupy.RawKernel` that may use `shared` dynamic bytes."""
         device, real = self._acts_as(number), describe(number)
         if lacks_instructions(device, program):  # It would trap, and take the context with it.
-            raise LaunchError(f"{program.entry} needs a Hopper GPU, and this is {device.name}.")
+            reason = unmet_need(device, program)
+            raise LaunchError(f"{device.name} cannot run {program.entry}. {reason}")
         compiled = compile_program(program, device.arch)
         needed = compiled.resources.static_shared + shared
         check_shared(program, needed, device)

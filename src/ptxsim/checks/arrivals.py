@@ -6,6 +6,7 @@ import numpy as np
 
 from ..ptx.parser import Instruction
 from ..state.jobs import Event, MBarrier
+from ..state.memory import Access
 from ..state.threads import WARP
 from . import barrier_reports
 from .reports import Detection
@@ -34,6 +35,17 @@ class Arrivals:
         self._visits[thread // WARP, block] = visit
         if not barrier.init or not self._is_known(barrier.init, np.array([thread])):
             resident.stop(barrier_reports.unpublished(resident, visit, block, barrier.init))
+
+    def touch(self, access: Access) -> None:
+        """A load or store, which may be in another block. It is the next event."""
+        if access.owner is None:
+            return
+        resident, size = self._resident, self._shape.block_size
+        blocks = np.broadcast_to(access.owner, access.ids.shape) // size
+        for thread, block in zip(access.ids.tolist(), blocks.tolist(), strict=True):
+            if thread // size != block:
+                visit = Event(access.instruction, thread, resident.launch.now + 1)
+                self._visits[thread // WARP, block] = visit
 
     def _is_known(self, event: Event, ids: Array) -> bool:
         """Whether it is in the past of any of these threads."""

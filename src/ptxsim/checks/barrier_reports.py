@@ -59,9 +59,13 @@ def spill(resident: "ResidentBlocks", at: Instruction, thread: int, barrier: MBa
 
 
 def _visit(resident: "ResidentBlocks", visit: Event, block: int) -> str:
-    deed = "has TMA report to" if visit.instruction.is_engine else "arrives at"
+    deed = (
+        "arrives at a barrier" if visit.instruction.opcode == "mbarrier" else "uses shared memory"
+    )
+    if visit.instruction.is_engine:
+        deed = "has TMA report to a barrier"
     rank = block % resident.launch.shape.cluster
-    return f"{who(resident, visit.thread)} {deed} a barrier in block {rank} of its cluster"
+    return f"{who(resident, visit.thread)} {deed} in block {rank} of its cluster"
 
 
 def unpublished(
@@ -82,6 +86,6 @@ def outlived(resident: "ResidentBlocks", visit: Event, block: int) -> Detection:
         "race",
         visit.instruction,
         f"{_visit(resident, visit, block)}, which may have exited by then.",
-        "A block's shared memory goes when it exits, so it must outlive what its neighbours send "
+        "A block's shared memory goes when it exits, so it must outlive its neighbours' use of "
         "it. Is a sync of the whole cluster missing at the end of the kernel?",
     )

@@ -64,6 +64,7 @@ class Engines:
         """Any read, by a thread or an engine."""
         if pieces := self._pieces.get(access.allocation):
             self._require_ended(access, pieces.filler)
+            self.arrivals.touch(access)
         elif access.instruction.is_engine and access.allocation in self._global_stores:
             self._require_fenced_in_global(access)
 
@@ -74,6 +75,7 @@ class Engines:
         stamps = access.ids + resident.first_thread << 32 | resident.launch.now + 1
         if pieces := self._pieces.get(allocation):
             self._require_ended(access, *pieces.users, pieces.filler)
+            self.arrivals.touch(access)
             pieces.filler[access.pieces] = 0
             pieces.unfenced[access.pieces] = (
                 -stamps if access.instruction.opcode == "cp" else stamps

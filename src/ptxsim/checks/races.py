@@ -163,6 +163,8 @@ class Races:
     def barrier(self, blocks: Array) -> None:
         """These blocks (a mask) have passed a barrier, so their shared memory starts afresh."""
         self.order.sync_blocks(blocks)
+        if self._launch.code.maps_blocks and self._launch.shape.cluster > 1:
+            return  # Not for the other blocks of their clusters
         for allocation in self._resident.memory.shared:
             history = allocation.history
             if history and blocks.all():

@@ -206,6 +206,10 @@ class Reporter:
         gap, cause = cause_of_race(
             later, access.verb, thread, rival, size, self._source, self._has_flags
         )
+        is_between_blocks = thread // size != rival.thread // size
+        if is_between_blocks and access.allocation.space == "shared" and not later.is_engine:
+            gap = "with no barrier of the cluster in between"
+            cause = "__syncthreads() orders only one block. Is a sync of the whole cluster missing?"
         element, _ = self._element(access.allocation, offset, access.size)
         verb = "overwrites" if (access.verb, rival.verb) == ("writes", "reads") else access.verb
         did = "fills" if rival.verb == "copies" else rival.verb

@@ -54,6 +54,8 @@ class Code:
             for instruction in basic_block.instructions
         ]
 
+        # Whether a shared address may name another block of the cluster
+        self.maps_blocks = any(instruction.opcode == "mapa" for instruction in instructions)
         self.register_sizes = {
             register.name: register.size
             for instruction in instructions
@@ -115,6 +117,7 @@ class Code:
         return instruction.opcode == "ld" and (
             is_flag or bool({"relaxed", "acquire"} & {*modifiers})
         )
+
     def _refuse_special_registers(self) -> Refusals:
         """One that the simulator lacks is refused where it is read, not as the launch starts."""
         entry = self.basic_blocks[0]

@@ -113,6 +113,8 @@ class ResidentBlocks:
                 self.run_basic_block(basic_block, group)
         if self._detection:
             raise Stop((self._root() or self._detection).fault)
+        if self.engines:
+            self.engines.finish()
         return True
 
     def _let_lagging_go(self) -> None:

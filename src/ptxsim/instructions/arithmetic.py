@@ -199,7 +199,7 @@ def move(instruction: Instruction, mods: Modifiers) -> Step:
 
 def convert_address(instruction: Instruction, mods: Modifiers) -> Step:
     """Every address is already generic."""
-    mods.ignore("to|global|shared(::cta)?|local|const|param")
+    mods.ignore("to|global|shared(::cta|::cluster)?|local|const|param")
     return move(instruction, mods)
 
 

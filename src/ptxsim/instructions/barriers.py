@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..errors import NotSimulated
-from ..ptx.flow import BARRIERS, COLLECTIVES, OF_WARPGROUPS, BasicBlock
+from ..ptx.flow import BARRIERS, COLLECTIVES, OF_WARPGROUPS, OF_WHOLE_WARPS, BasicBlock
 from ..ptx.operands import Modifiers, Step, as_list, reader
 from ..ptx.parser import Instruction
 from ..state.threads import WARP, Group
@@ -65,7 +65,7 @@ class Barriers:
         """For each member, the bits of the living lanes that it still waits for."""
         first, resident = basic_block.instructions[0], self._resident
         members = FULL_MASK
-        if first.opcode not in ("wmma", "mma", "ldmatrix"):
+        if first.opcode not in OF_WHOLE_WARPS:
             members = reader(first.operands[-1], "b32")(resident.registers.values)
         return members * group.mask & lane_bits(resident.alive.mask & ~present)
 

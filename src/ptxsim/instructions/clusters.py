@@ -1,4 +1,4 @@
-"""Clusters: blocks that run side by side, and reach each other's barriers and boxes."""
+"""Clusters: blocks that run side by side, and reach each other's shared memory."""
 
 from typing import TYPE_CHECKING
 
@@ -18,14 +18,14 @@ Array = np.ndarray
 
 def map_address(instruction: Instruction, mods: Modifiers) -> Step:
     """mapa: the same place in another block. Spare bits of the address hold its rank, plus 1."""
-    mods.need("shared::cluster")
+    mods.take("shared::cluster")
     target, *sources = instruction.operands
     address, rank = reader(sources[0], mods.type), reader(sources[1], "u32")
 
     def run(resident: "ResidentBlocks") -> None:
         resident.depends_on(register_names(sources), instruction, "address")
         own, ranks = address(resident.registers.values), rank(resident.registers.values)
-        marks = np.minimum(ranks, (RANK_BITS >> RANK_SHIFT) - 1) + 1 << RANK_SHIFT
+        marks = np.minimum(ranks, (RANK_BITS >> RANK_SHIFT) - 2) + 1 << RANK_SHIFT
         resident.registers.write(target.name, own - (own & RANK_BITS) + marks)
 
     return run
@@ -35,19 +35,10 @@ def block_and_address(
     resident: "ResidentBlocks", instruction: Instruction, addresses: Array
 ) -> tuple[Array, Array]:
     """The block that each running thread's shared address is in, and the place within it."""
-    shape, ids = resident.launch.shape, resident.group.ids
-    own = ids // shape.block_size
-    if "shared::cluster" not in instruction.modifiers:
-        return own, addresses
-    ranks = ((addresses & RANK_BITS) >> RANK_SHIFT) - 1
-    if (absent := ranks >= shape.cluster).any():
-        who = shape.name(resident.first_thread + ids[absent.argmax()])
-        what = f"{who} reaches for block {ranks[absent][0]} of a cluster of {shape.cluster}."
-        cause = "Is __cluster_dims__ missing, or do too many threads get here?"
-        resident.stop(
-            resident.launch.report.detection("out-of-bounds", instruction, what, cause), True
-        )
-    return np.where(ranks < 0, own, own - own % shape.cluster + ranks), addresses & ~RANK_BITS
+    owners = resident.group.ids
+    if "shared::cluster" in instruction.modifiers:
+        addresses, owners = resident.memory.in_cluster(instruction, addresses, owners)
+    return owners // resident.launch.shape.block_size, addresses
 
 
 class ClusterBarrier:

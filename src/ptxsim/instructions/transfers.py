@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 Array = np.ndarray
 
-SPACES = r"global|shared(::cta)?|local|const|param(::\w+)?"
+SPACES = r"global|shared(::cta|::cluster)?|local|const|param(::\w+)?"
 _HINTS = r"nc|ca|cg|cs|lu|cv|wb|wt|L1::\w+|L2::\w+"
 _SEMANTICS = "weak|volatile|relaxed|acquire|release|acq_rel|cta|cluster|gpu|sys"
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import ArgumentError
-from ..ptx.addresses import home, homes
+from ..ptx.addresses import RANK_BITS, RANK_SHIFT, home, homes
 from ..ptx.operands import UNSIGNED
 from ..ptx.parser import Instruction
 from .registers import UNSET
@@ -75,7 +75,7 @@ class Access:
     size: int  # Bytes in an element.
     count: int  # Elements in a vector.
     columns: Any = ...  # Which of the instruction's threads these are.
-    owner: int | None = None  # A thread of the block whose copy it is, if that is another block.
+    owner: Array | int | None = None  # A thread of the block whose copy it is, if not its own
 
     def _indices(self, unit: int, rows: int, shift: int = 0) -> Array:
         offsets, allocation = self.offsets + shift if shift else self.offsets, self.allocation
@@ -154,7 +154,9 @@ class Memory:
                 thread = resident.first_thread + ids[columns[0]]
                 resident.stop(report.wild_pointer(instruction, verb, thread, addresses[columns[0]]))
                 continue
-            offsets = addresses[columns] - allocation.base
+            offsets, owners = addresses[columns] - allocation.base, None
+            if allocation.space == "shared" and resident.launch.code.maps_blocks:
+                offsets, owners = self.in_cluster(instruction, offsets, ids[columns])
             access = Access(instruction, verb, allocation, ids[columns], offsets, size, count)
             threads = resident.first_thread + access.ids
             outside = (offsets < 0) | (offsets > allocation.size - width)
@@ -170,9 +172,23 @@ class Memory:
             good = ~(outside | askew)
             if good.any():
                 kept = replace(access, ids=access.ids[good], offsets=offsets[good])
-                kept.columns = columns[good]
+                kept.columns, kept.owner = columns[good], None if owners is None else owners[good]
                 accesses.append(kept)
         return accesses
+
+    def in_cluster(self, at: Instruction, offsets: Array, ids: Array) -> tuple[Array, Array]:
+        """Take off the ranks that mapa has put on, and give a thread of each block so named."""
+        resident, shape = self._resident, self._resident.launch.shape
+        marks = offsets & RANK_BITS
+        is_mapped = (marks != 0) & (marks != RANK_BITS)  # A negative offset has all those bits.
+        ranks = (marks >> RANK_SHIFT) - 1
+        if (absent := is_mapped & (ranks >= shape.cluster)).any():
+            who = shape.name(resident.first_thread + ids[absent.argmax()])
+            what = f"{who} reaches for block {ranks[absent][0]} of a cluster of {shape.cluster}."
+            cause = "Is __cluster_dims__ missing, or do too many threads get here?"
+            resident.stop(resident.launch.report.detection("out-of-bounds", at, what, cause), True)
+        owners = ids - ids % shape.cluster_size + ranks * shape.block_size
+        return np.where(is_mapped, offsets & ~RANK_BITS, offsets), np.where(is_mapped, owners, ids)
 
     def load(
         self,

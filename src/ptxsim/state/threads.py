@@ -40,6 +40,8 @@ class Shape:
 
     def special(self, name: str, threads: Array) -> Array:
         """A register that the hardware fills in, such as %tid.x."""
+        if name.endswith(("clusterid.y", "clusterid.z")):  # Clusters lie along x.
+            name = name.replace("clusterid", "ctaid")
         block, thread = np.divmod(threads, self.block_size)
         lane = 1 << thread % WARP
         values = {
@@ -55,6 +57,8 @@ class Shape:
             **dict.fromkeys(("%cluster_nctarank", "%cluster_nctaid.x"), self.cluster),
             "%clusterid.x": block % self.grid[0] // self.cluster,
             "%nclusterid.x": self.grid[0] // self.cluster,
+            **dict.fromkeys(("%cluster_ctaid.y", "%cluster_ctaid.z"), 0),
+            **dict.fromkeys(("%cluster_nctaid.y", "%cluster_nctaid.z"), 1),
         }
         for index, count, number, sizes in (
             ("%tid", "%ntid", thread, self.block),
