@@ -35,8 +35,9 @@ def _loads_of_guess(swap: Instruction, makers: dict[str, list[Instruction]]) -> 
     names, loads = register_names(swap.operands[2:3]), []
     for name in names:
         for maker in makers[name]:
-            if maker.opcode == "ld" and maker.operands[1:2] == swap.operands[1:2]:
+            if maker.opcode == "ld":
                 loads.append(maker)
             elif maker.opcode == "mov":
                 names += set(register_names(maker.operands[1:])) - set(names)
-    return loads
+    is_retried = not set(names).isdisjoint(register_names(swap.operands[:1]))
+    return loads if is_retried else []
