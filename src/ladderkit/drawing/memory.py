@@ -1,4 +1,4 @@
-"""What one warp's access does to memory, and where in C a kernel went wrong."""
+"""What one warp's access does to memory, and where in its output a kernel went wrong."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -218,10 +218,28 @@ def wrong_elements(wrong: object, unwritten: object, tile: tuple[int, int]) -> P
     wrong, unwritten = np.asarray(wrong, bool), np.asarray(unwritten, bool)
     if wrong.ndim != 2 or wrong.shape != unwritten.shape or not wrong.size:
         raise InputError(f"Expected two M × N arrays, not {wrong.shape} and {unwritten.shape}.")
-    M, N = wrong.shape
-    wrong = wrong & ~unwritten
+    note = f"One block computes a tile of {tile[0]} × {tile[1]}."
+    return _error_map("C", wrong, unwritten, tile, note)
+
+
+@styled()
+def wrong_in_array(name: str, wrong: np.ndarray, unwritten: np.ndarray) -> Picture:
+    """The same for any array. One of more than two axes is a stack of matrices."""
+    rows, cols = (1, *wrong.shape)[-2:]
+    note = (
+        f"Its {rows:,} × {cols:,} matrices are drawn one under another." if wrong.ndim > 2 else ""
+    )
+    return _error_map(name, wrong, unwritten, (rows, cols), note)
+
+
+def _error_map(
+    name: str, wrong: np.ndarray, unwritten: np.ndarray, tile: tuple[int, int], note: str
+) -> Picture:
+    shape, N = " × ".join(f"{size:,}" for size in wrong.shape), wrong.shape[-1]
+    wrong, unwritten = (wrong & ~unwritten).reshape(-1, N), unwritten.reshape(-1, N)
+    M = len(wrong)
     bad, missing = int(wrong.sum()), int(unwritten.sum())
-    canvas = Canvas(f"C, {M:,} × {N:,}: {bad:,} wrong, {missing:,} never written")
+    canvas = Canvas(f"{name}, {shape}: {bad:,} wrong, {missing:,} never written")
     canvas.legend([("wrong", RED), ("never written", BLUE), ("right", RULE)])
 
     steps = [ceil_div(size, _MOST_PIXELS) for size in (M, N)]
@@ -248,4 +266,4 @@ def wrong_elements(wrong: object, unwritten: object, tile: tuple[int, int]) -> P
     where = "Every element is right"
     if rows.size:
         where = f"They lie in rows {rows[0]} to {rows[-1]} and columns {cols[0]} to {cols[-1]}"
-    return canvas.picture(where, f"One block computes a tile of {tile[0]} × {tile[1]}.")
+    return canvas.picture(where, note)

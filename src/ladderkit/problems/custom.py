@@ -7,7 +7,7 @@ import math
 import numbers
 import operator
 import pickle
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -19,18 +19,20 @@ from ..dims import Dims, Shape, by_name
 from ..elements import Array, decode, encode, is_float, is_real, precision_of
 from ..errors import InputError, TooLarge, spell_sizes
 from ..runtime import tensors
-from . import pointers
+from ..runtime.backend import Backend
+from . import deviations, pointers
 from .accuracy import Expected
 from .binding import Binding, Overrides, Parameter, Types, bind_by_name
 from .extents import Extents, Shapes
 from .functions import call_by_name
 from .nudging import finite
-from .problem import Operand, Problem, Slot
+from .problem import Mismatch, Operand, Problem, Slot
 from .shapes import QUICKLY_SIMULATED, rounded_up, smallest_first
 from .task import BaseTask
 from .tolerance import default_expected
 
 if TYPE_CHECKING:
+    from ..drawing.canvas import Picture
     from ..kernel import Kernel
 
 Values = Mapping[str, Array]  # Arrays and numbers, by name
@@ -234,6 +236,22 @@ class Task(BaseTask):
 
     def describe_bound(self, precision: str, beside: str) -> str:
         return "task's tolerance"
+
+    def untried(self) -> list[str]:
+        return ["other values than the task's inputs (such as large ones, zeros or infinities)"]
+
+    def locate(self, found: Mismatch) -> str | None:
+        return deviations.where_wrong(found)
+
+    def explain(
+        self, kernel: "Kernel", backend: Backend, found: Mismatch, passes: Callable[[str], bool]
+    ) -> Iterator[str]:
+        return deviations.why_wrong(found)
+
+    def picture(self, found: Mismatch, tile: tuple[int, int]) -> "Picture":
+        from ..drawing.memory import wrong_in_array  # Matplotlib is slow to load.
+
+        return wrong_in_array(found.name, found.wrong, found.unwritten)
 
     def answer(self, known: Values) -> dict[str, Array]:
         """The right outputs, given the sizes and inputs."""

@@ -136,6 +136,7 @@ class Mismatch:
     name: str
     c: Array
     exact: Array
+    bound: Array  # For each element, or one for all
     wrong: Array
     unwritten: Array
     needs_zeros: bool  # The result is right if it starts as zeros.

@@ -188,8 +188,16 @@ class BaseTask(ABC):
     def describe_bound(self, precision: str, beside: str) -> str:
         """What a pass has been held to. `beside` says how the baseline fared."""
 
+    def untried(self) -> list[str]:
+        """What a pass says nothing about, besides host code and larger sizes."""
+        return []
+
     def baseline(self, problem: Problem, xp: ModuleType) -> Array | None:
         """A library's result for the same problem, on a GPU."""
+        return None
+
+    def locate(self, found: Mismatch) -> str | None:
+        """Where the wrong elements lie, in words, if `explain` does not say."""
         return None
 
     def explain(

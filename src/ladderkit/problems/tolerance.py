@@ -40,7 +40,7 @@ class Unbiased(Expected):
 
     def wrong(self, result: Array) -> Array:
         outside, shares = super().wrong(result), self._shares(result)
-        gain = float(shares.sum())
+        gain = float((shares * ~outside).sum())  # Gross errors have their own pattern.
         return outside if abs(gain) <= self.most_gain else outside | (shares * gain > 0)
 
     def error(self, result: Array) -> Error:

@@ -22,6 +22,7 @@ def describe(kernel: Kernel, backend: Backend, failed: list[Trial]) -> Fault:
     lines = [_symptom(first.mismatch)]
     if shown is not first:
         lines.append(f"With {spell_sizes(shown.dims)}: {_symptom(shown.mismatch)}")
+    lines += filter(None, [kernel.task.locate(shown.mismatch)])
     kind = "unwritten" if first.mismatch.unwritten.any() else "wrong-result"
     if cause := first.mismatch.cause or shown.mismatch.cause:
         return replace(cause, message="\n".join([*lines, cause.message]), dims=first.dims)

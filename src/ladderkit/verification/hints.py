@@ -18,11 +18,14 @@ from ..elements import UNITS
 from ..errors import Fault, KernelFault, LadderError, quote
 from ..kernel import Kernel
 from ..problems.rounding import roundings
+from ..problems.shapes import fitted
 from ..sim import Simulator
 from .inspections import HIDDEN
 from .trial import Trial, attempt
 
 Variant = tuple[list[str], Kernel]  # Each condition with its option, and the kernel with them all
+_LARGEST_SIDE = 256  # Of a tile that is looked for
+_PATIENCE = 100_000  # In the simulator's units of work
 
 
 def find_hint(kernel: Kernel, fault: Fault) -> str | None:
@@ -32,6 +35,8 @@ def find_hint(kernel: Kernel, fault: Fault) -> str | None:
     if comma := _comma_index(kernel.source):
         return comma
     with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(LadderError):
+        if fault.kind != "unwritten" and (small := _small_tile(kernel, fault)):
+            return small
         candidates = []
         for advice, variant in _variants(kernel, fault):
             candidates.append((advice, variant))
@@ -58,6 +63,38 @@ def _comma_index(source: str) -> str | None:
             f"{quote(source, line)}\nIn C, the comma in `{found[0]}` drops what stands before it. "
             "A matrix is one flat array: write [row * columns + column]."
         )
+    return None
+
+
+def _small_tile(kernel: Kernel, fault: Fault) -> str | None:
+    """Too small a tile makes too many blocks. They stray, or come round to another's part of C."""
+    if not (tile := _written_by_one_block(kernel)):
+        return None
+    if tile == kernel.tile or tile[0] < kernel.tile[0] or tile[1] < kernel.tile[1]:
+        return None
+    seen = "One block writes {} × {} elements of C, so the tile of {} × {} is too small"
+    seen = seen.format(*tile, *kernel.tile)
+    option = "use --tile {},{} (in Python, tile={})".format(*tile, tile)
+    variant = kernel.replace(tile=tile)
+    if _passes(variant, [fault.dims or (), *variant.task.shapes(variant, variant.multiples)]):
+        return f"{seen}. It passes with the larger: {option}."
+    return f"{seen}, and blocks overlap: {option}." if fault.kind == "race" else None
+
+
+def _written_by_one_block(kernel: Kernel) -> tuple[int, int] | None:
+    """The corner of a large C that the first block fills, if that is all that it writes."""
+    if kernel.own_grid is not None or kernel.later or not kernel.task.whole_tile_shape(kernel):
+        return None
+    alone, side = kernel.replace(own_grid=1), _LARGEST_SIDE + 1
+    problem = alone.make_problem(fitted(kernel, (side, 1, side)), "positive").from_zeros()
+    arrays = problem.arrays(np)
+    with contextlib.suppress(LadderError):
+        alone.start(Simulator(check=False, total_work=_PATIENCE), problem, arrays)
+        ((name, result),) = problem.results(arrays).items()
+        written = result != problem.outputs[name].values
+        rows, cols = int(written.any(1).sum()), int(written.any(0).sum())
+        if 0 < max(rows, cols) < side and written[:rows, :cols].all():
+            return rows, cols
     return None
 
 

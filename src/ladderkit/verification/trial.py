@@ -123,7 +123,8 @@ def _mismatch(
             needs_zeros = not expected.wrong(again).any()
             unwritten = untouched & (again == 0) & (not needs_zeros or bool(not again.any()))
     c, exact, wrong, unwritten = map(backend.to_host, (result, expected.exact, wrong, unwritten))
-    return Mismatch(problem, name, c, exact, wrong, unwritten, needs_zeros, read_on, cause)
+    bound = backend.to_host(backend.xp.asarray(expected.bound))
+    return Mismatch(problem, name, c, exact, bound, wrong, unwritten, needs_zeros, read_on, cause)
 
 
 def _run_guarded(

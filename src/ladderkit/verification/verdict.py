@@ -61,11 +61,12 @@ class Verdict(Report):
             return None
         names = by_name(self.shapes[0])
         largest = Sizes.of({name: max(by_name(x)[name] for x in self.shapes) for name in names})
-        return f"Not tried: its launcher or any other host code, and sizes past {largest}."
+        untried = ", ".join(["its launcher or any other host code", *self.kernel.task.untried()])
+        return f"Not tried: {untried}, and sizes past {largest}."
 
     @property
     def picture(self) -> "Picture | None":
-        """Which elements of C are wrong, if that is the fault."""
+        """Which elements of the output are wrong, if that is the fault."""
         found = self.drawn.mismatch if self.drawn else None
         return self.kernel.task.picture(found, self.kernel.tile) if found else None
 
