@@ -29,7 +29,7 @@ def depths(kernel):
 @pytest.mark.parametrize("step", [8, 16, 32, 64])
 def test_every_count_of_steps_is_tried(step):
     kernel = stepping_by(step)
-    assert measured_step(kernel) == step
+    assert measured_step(kernel, 8) == measured_step(kernel, 32) == step
     tried = depths(kernel)
     assert {K // step for K in tried} & {-(-K // step) for K in tried} >= set(range(1, 9))
 

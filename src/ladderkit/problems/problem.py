@@ -94,6 +94,7 @@ class Problem:
     inputs: dict[str, Operand]
     outputs: dict[str, Operand]
     is_exact: bool = False  # Its inputs are small integers, so no error is allowed.
+    is_for_indices: bool = False  # It is large only to try those, so a right result is enough.
     remark: str = ""  # What is unusual about its numbers, to go with any fault
     warning: str = ""  # Failing it is no fault, and earns only this.
     answers: dict[str, Array] = field(default_factory=dict)  # Where making it has computed them,

@@ -42,7 +42,7 @@ PADDING = 32  # It keeps every row as well aligned as it was.
 
 # Styles of problem for the kernels that take these parameters. Their inputs are small integers.
 SCALED, UNREAD = "alpha and beta", "NaN in C"
-WHOLE_RANGE = "large integers"
+WHOLE_RANGE, LONG = "large integers", "long integer matrices"
 LEADING = ("lda", "ldb", "ldc")
 _READS_C = "It reads C when beta is 0, as BLAS does not: a NaN left in C would reach the result."
 _AXES = {"A": (0, 1), "B": (1, 2), "C": (0, 2), "D": (0, 2)}  # Among M, K and N
@@ -99,6 +99,7 @@ class Product(BaseTask):
             return [(dims, style) for style in styles for dims in tried]
         further = [(dims, "integers") for dims in shapes.later_shapes(kernel, multiples)]
         trials = further + [(tried[len(tried) // 2], style) for style in styles]
+        trials += [(dims, LONG) for dims in shapes.long_shapes(kernel, multiples)]
         if has_range:
             sides = (math.lcm(*multiples),) * 3 if kernel.square else multiples
             trials.append((shapes.rounded_up([(19, 19, 19)], sides)[0], WHOLE_RANGE))
@@ -215,6 +216,7 @@ class Product(BaseTask):
             inputs,
             {result: inputs.get(result, output)},
             is_exact=style != "random",
+            is_for_indices=style == LONG,
             remark=self._remark(types, numbers, style),
             warning=_READS_C if style == UNREAD else "",
         )

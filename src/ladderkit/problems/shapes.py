@@ -74,11 +74,11 @@ def further_shapes(kernel: "Kernel", multiples: Dims) -> list[Shape]:
 
 
 def later_shapes(kernel: "Kernel", multiples: Dims) -> list[Shape]:
-    """The further shapes, then every count of steps along K, then a long shape each way."""
+    """The further shapes, and then every count of steps along K."""
     further = further_shapes(kernel, multiples)
     if kernel.trusted or kernel.square:  # A square of such a side would be slow.
         return further
-    step = _small_param(kernel, "BK") or measured_step(kernel)
+    step = _small_param(kernel, "BK") or measured_step(kernel, depth_guess(kernel))
     if step:  # The tails of longer steps would add nothing.
         short = [depth for depth in _TAILS if depth <= 5 * max(step, 8)]
         needless = {*_one_block(kernel, _TAILS, multiples)} - {
@@ -87,7 +87,7 @@ def later_shapes(kernel: "Kernel", multiples: Dims) -> list[Shape]:
         further = [dims for dims in further if dims not in needless]
     tried = default_shapes(kernel, multiples) + further
     depths = _untried_depths([step] if step else _possible_steps(kernel), [K for _, K, _ in tried])
-    more = _one_block(kernel, depths, multiples) + _long_shapes(kernel, step or 2, multiples)
+    more = _one_block(kernel, depths, multiples)
     return further + [dims for dims in more if dims not in tried]
 
 
@@ -114,9 +114,12 @@ def _untried_depths(steps: list[int], tried: list[int]) -> list[int]:
     ]
 
 
-def _long_shapes(kernel: "Kernel", depth: int, multiples: Dims) -> list[Shape]:
+def long_shapes(kernel: "Kernel", multiples: Dims) -> list[Shape]:
     """A tall C that no 16-bit index reaches across, and a wide one that no signed one does."""
+    if kernel.trusted or kernel.square:
+        return []
     rows, cols = kernel.tile
+    depth = min(depth_guess(kernel), cols // 2 + 1)  # So that A's index may pass 15 bits too
     shapes = [(2**16 // cols + 2, min(depth, cols // 2 + 1), cols), (rows, 2, 2**15 // rows + 2)]
     return [
         dims
@@ -155,7 +158,8 @@ def limit(
         return all_pass(rounded_up([*shapes], given))
 
     def passes_later(tried: list[Shape], multiples: Dims) -> bool:
-        return all_pass([dims for dims in later_shapes(kernel, multiples) if dims not in tried])
+        later = later_shapes(kernel, multiples) + long_shapes(kernel, multiples)
+        return all_pass([dims for dims in later if dims not in tried])
 
     m, k, n = steps = aligned_steps(kernel)
     if kernel.square:

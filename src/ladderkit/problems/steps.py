@@ -17,7 +17,7 @@ USUAL_STEPS = (8, 16, 32, 64, 128)
 _PATIENCE = 100_000  # In the simulator's units of work. The kernel may never end.
 
 
-def measured_step(kernel: "Kernel") -> int | None:
+def measured_step(kernel: "Kernel", guess: int) -> int | None:
     """The K past which one block first needs more barriers, or more multiplies on padded tiles."""
     simulator = Simulator(check=False, count=True, total_work=_PATIENCE)
     m, k, n = kernel.multiples
@@ -32,8 +32,10 @@ def measured_step(kernel: "Kernel") -> int | None:
 
     with contextlib.suppress(LadderError), contextlib.redirect_stdout(io.StringIO()):
         first = counts(1)
-        is_stepped = (first > 0) & (first == counts(max(1, USUAL_STEPS[0] // k)))
-        for step in USUAL_STEPS if is_stepped.any() else ():
+        least = guess if (counts(max(1, guess // k)) == first).all() else USUAL_STEPS[0]
+        is_stepped = (first > 0) & (counts(max(1, least // k)) == first)
+        steps = [least, *(step for step in USUAL_STEPS if step > least)]
+        for step in steps if is_stepped.any() else ():
             if (counts(step // k + 1) > first)[is_stepped].any():
                 return max(step, k)
     return None

@@ -166,7 +166,7 @@ def _fix(kernel: Kernel, trial: Trial) -> tuple[str, Kernel] | None:
         by_columns = [name for name, order in zip("ABC", layout, strict=True) if order == "c"]
         condition = f"it means {' and '.join(by_columns) or 'nothing'} to be column-major"
         return _advice(condition, "layout", layout), kernel.replace(task=task)
-    if kernel.asked_precision or not trial.error:
+    if kernel.asked_precision or kernel.precision == "integer" or not trial.error:
         return None
     for precision in roundings(kernel):
         if trial.error.frobenius < 4 * UNITS[precision]:

@@ -1,5 +1,7 @@
 """One run of a kernel on one problem, between guard bands, judged against float64."""
 
+import contextlib
+import threading
 import time
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,16 +12,19 @@ from .. import workers
 from ..device import SIMULATED
 from ..dims import Shape
 from ..elements import Array
-from ..errors import Fault, KernelFault
+from ..errors import Fault, KernelFault, LadderError
 from ..kernel import Kernel, Run
 from ..problems import pointers
 from ..problems.accuracy import Error, Expected
 from ..problems.problem import Mismatch, Problem
 from ..runtime.backend import Backend
+from ..sim import Simulator
 from ..sim.parallel import WorkerSimulator
 
 GUARD = 4096  # Elements on each side of an array. It keeps the array aligned.
 _WORTH_WORKERS = 0.8  # Seconds of trials still to come. Starting a worker takes half of that.
+_PATIENCE = 500_000  # In the simulator's units of work. Without checks, a hang is not noticed.
+_ONE_AT_A_TIME = threading.Lock()  # For runs in this process, beside those in workers
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,12 @@ def attempt(kernel: Kernel, backend: Backend, dims: Shape, inputs: str = "random
     if is_simulated:
         task.check_simulated(dims)
     problem = kernel.make_problem(dims, inputs)
+    if problem.is_for_indices and isinstance(backend, Simulator) and backend.check:
+        # The checks take most of the time, and are needed only to say what went wrong.
+        unchecked = Simulator(check=False, device=backend.device, total_work=_PATIENCE)
+        with _ONE_AT_A_TIME, contextlib.suppress(LadderError):
+            if (trial := attempt(kernel, unchecked, dims, inputs)).ok:
+                return trial
     where = SIMULATED.name if is_simulated else backend.device.name
     trial = Trial(
         dims,
