@@ -4,7 +4,9 @@ import pytest
 from samples import naive, tiled
 
 import ladderkit as lk
+from ladderkit.errors import KernelFault
 from ladderkit.problems.steps import measured_step
+from ladderkit.verification import require_sound
 
 pytestmark = pytest.mark.usefixtures("no_gpu")
 
@@ -35,8 +37,8 @@ def test_every_count_of_steps_is_tried(step):
 
 
 def test_a_last_step_that_is_lost_only_when_there_are_six_is_found():
-    verdict = lk.verify(stepping_by(16, {"k0 < K;": "k0 < ((K + 15) / 16 == 6 ? 80 : K);"}))
-    assert verdict.faults[0].dims[1] == 96 and "--multiples 1,16,1" not in str(verdict)
+    with pytest.raises(KernelFault, match="K=96"):
+        require_sound(stepping_by(16, {"k0 < K;": "k0 < ((K + 15) / 16 == 6 ? 80 : K);"}))
 
 
 def test_a_step_that_no_count_shows_is_taken_from_the_code():
@@ -44,11 +46,12 @@ def test_a_step_that_no_count_shows_is_taken_from_the_code():
     assert 6 * 32 not in depths(naive())
 
 
-@pytest.mark.parametrize("kind", ["short", "unsigned short"])
-def test_a_16_bit_index_into_c_is_found(kind):
-    kernel = naive({"C[row * N + col]": f"C[({kind})(row * N + col)]"})
-    M, _, N = lk.verify(kernel).faults[0].dims
-    assert M * N > 2**15
+def test_a_16_bit_index_into_c_is_found():
+    with pytest.raises(KernelFault, match="M=8194"):
+        require_sound(naive({"C[row * N + col]": "C[(unsigned short)(row * N + col)]"}))
+    square = {"int M, int K, int N) {": "int N) { const int M = N, K = N;"}
+    with pytest.raises(KernelFault, match="M=182"):
+        require_sound(naive(square | {"C[row * N + col]": "C[(short)(row * N + col)]"}))
 
 
 def test_a_long_shape_is_left_out_where_it_would_take_too_many_threads():

@@ -229,11 +229,16 @@ def wrong_in_array(name: str, wrong: np.ndarray, unwritten: np.ndarray) -> Pictu
     note = (
         f"Its {rows:,} × {cols:,} matrices are drawn one under another." if wrong.ndim > 2 else ""
     )
-    return _error_map(name, wrong, unwritten, (rows, cols), note)
+    return _error_map(name, wrong, unwritten, (rows, cols), note, narrowest=240)
 
 
 def _error_map(
-    name: str, wrong: np.ndarray, unwritten: np.ndarray, tile: tuple[int, int], note: str
+    name: str,
+    wrong: np.ndarray,
+    unwritten: np.ndarray,
+    tile: tuple[int, int],
+    note: str,
+    narrowest: int = 60,
 ) -> Picture:
     shape, N = " × ".join(f"{size:,}" for size in wrong.shape), wrong.shape[-1]
     wrong, unwritten = (wrong & ~unwritten).reshape(-1, N), unwritten.reshape(-1, N)
@@ -248,7 +253,7 @@ def _error_map(
     pixels[_shrink(wrong, steps)] = to_rgba(RED)
     tallest = 70 if M * N in (bad, missing) else 240  # A map of one colour has little to show.
     scale = min(tallest / M, 346 / N)
-    axes = canvas.axes(max(40, M * scale), "column", "row", max(60, N * scale))
+    axes = canvas.axes(max(40, M * scale), "column", "row", max(narrowest, N * scale))
     extent = (-0.5, pixels.shape[1] * steps[1] - 0.5, pixels.shape[0] * steps[0] - 0.5, -0.5)
     axes.imshow(pixels, extent=extent, interpolation="none", aspect="auto")
     axes.set(facecolor=RULE, xlim=(-0.5, N - 0.5), ylim=(M - 0.5, -0.5))

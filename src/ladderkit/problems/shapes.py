@@ -116,11 +116,14 @@ def _untried_depths(steps: list[int], tried: list[int]) -> list[int]:
 
 def long_shapes(kernel: "Kernel", multiples: Dims) -> list[Shape]:
     """A tall C that no 16-bit index reaches across, and a wide one that no signed one does."""
-    if kernel.trusted or kernel.square:
+    if kernel.trusted:
         return []
     rows, cols = kernel.tile
     depth = min(depth_guess(kernel), cols // 2 + 1)  # So that A's index may pass 15 bits too
     shapes = [(2**16 // cols + 2, min(depth, cols // 2 + 1), cols), (rows, 2, 2**15 // rows + 2)]
+    if kernel.square:  # Only just past 15 bits, since the work grows with the side's cube
+        step = math.lcm(*multiples)
+        shapes = [(side, side, side) for side in range(182, 193) if side % step == 0][:1]
     return [
         dims
         for dims in rounded_up(shapes, multiples)
