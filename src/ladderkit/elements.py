@@ -18,17 +18,16 @@ class Format(NamedTuple):
     unit: float  # The largest relative error of one rounding
     in_cuda: str  # The C++ types whose elements it is
     in_cublas: int  # cudaDataType
-    in_tma: str = ""  # CUtensorMapDataType
 
 
 FORMATS = {
     "fp64": Format(np.dtype(np.float64), 2.0**-53, "double", 1),
-    "fp32": Format(FLOAT, 2.0**-24, "float", 0, "FLOAT32"),
+    "fp32": Format(FLOAT, 2.0**-24, "float", 0),
     "tf32": Format(FLOAT, 2.0**-10, "", 0),  # Tensor Cores truncate a float that is not rounded.
-    "fp16": Format(HALF, 2.0**-11, "__half __half2", 2, "FLOAT16"),
-    "bf16": Format(BFLOAT16, 2.0**-8, "__nv_bfloat16 __nv_bfloat162", 14, "BFLOAT16"),
-    "e4m3": Format(E4M3, 2.0**-4, "__nv_fp8_e4m3 __nv_fp8x2_e4m3 __nv_fp8x4_e4m3", 28, "UINT8"),
-    "e5m2": Format(E5M2, 2.0**-3, "__nv_fp8_e5m2 __nv_fp8x2_e5m2 __nv_fp8x4_e5m2", 29, "UINT8"),
+    "fp16": Format(HALF, 2.0**-11, "__half __half2", 2),
+    "bf16": Format(BFLOAT16, 2.0**-8, "__nv_bfloat16 __nv_bfloat162", 14),
+    "e4m3": Format(E4M3, 2.0**-4, "__nv_fp8_e4m3 __nv_fp8x2_e4m3 __nv_fp8x4_e4m3", 28),
+    "e5m2": Format(E5M2, 2.0**-3, "__nv_fp8_e5m2 __nv_fp8x2_e5m2 __nv_fp8x4_e5m2", 29),
 }
 UNITS = {name: form.unit for name, form in FORMATS.items()}
 

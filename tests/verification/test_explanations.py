@@ -157,3 +157,14 @@ def test_a_race_with_a_copy_does_not_ask_for_a_wait_that_is_there(old, new, said
     rung = lk.rung("double_buffer")
     fault = root(lk.Kernel(rung.source.replace(old, new), rung.block, rung.tile), (3, 40, 3))
     assert fault.kind == "race" and said in fault.message
+
+
+def test_a_nan_is_blamed_on_the_line_that_made_it():
+    source = """__global__ void normalise(const float* x, float* y) {
+      const float length = sqrtf(x[0] * x[0] + x[1] * x[1]);
+      const float scale = 1 / length;
+      y[threadIdx.x] = x[threadIdx.x] * scale;
+    }"""
+    task = lk.Task([{"n": 2}], lambda rng, n: {"x": np.zeros(n, "f4")}, lambda x: {"y": x})
+    (fault,) = lk.verify(lk.Kernel(source, 2, grid=1, task=task), live=False).faults
+    assert (fault.kind, fault.line) == ("wrong-result", 3) and "infinity here: 1 / 0" in str(fault)

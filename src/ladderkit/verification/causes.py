@@ -12,6 +12,7 @@ from ..kernel import Kernel
 from ..problems.patterns import only_in_partial_tiles
 from ..problems.problem import Mismatch
 from ..runtime.backend import Backend
+from ..sim import Simulator
 from .trial import Trial, attempt
 
 
@@ -24,7 +25,10 @@ def describe(kernel: Kernel, backend: Backend, failed: list[Trial]) -> Fault:
         lines.append(f"With {spell_sizes(shown.dims)}: {_symptom(shown.mismatch)}")
     lines += filter(None, [kernel.task.locate(shown.mismatch)])
     kind = "unwritten" if first.mismatch.unwritten.any() else "wrong-result"
-    if cause := first.mismatch.cause or shown.mismatch.cause:
+    cause = first.mismatch.cause or shown.mismatch.cause
+    if not cause and kind == "wrong-result" and backend.name == "sim":
+        cause = _first_nan(kernel, backend, failed)
+    if cause:
         return replace(cause, message="\n".join([*lines, cause.message]), dims=first.dims)
     if kind == "unwritten":
         lines.append(_why_unwritten(shown.mismatch, kernel))
@@ -32,6 +36,17 @@ def describe(kernel: Kernel, backend: Backend, failed: list[Trial]) -> Fault:
         with np.errstate(all="ignore"), contextlib.redirect_stdout(io.StringIO()):
             lines.append(next(_why_wrong(kernel, backend, shown), ""))
     return with_remark(first, Fault(kind, None, "\n".join(lines).rstrip(), dims=first.dims))
+
+
+def _first_nan(kernel: Kernel, backend: Backend, failed: list[Trial]) -> Fault | None:
+    """The line that made a NaN or an infinity, by running again the first trial that has one."""
+    for trial in failed:
+        if trial.mismatch and not np.isfinite(trial.mismatch.c[trial.mismatch.wrong]).all():
+            watching = Simulator(device=backend.device, find_nan=True)
+            with contextlib.redirect_stdout(io.StringIO()):
+                again = attempt(kernel, watching, trial.dims, trial.inputs).mismatch
+            return again.cause if again else None
+    return None
 
 
 def with_remark(trial: Trial, fault: Fault) -> Fault:
