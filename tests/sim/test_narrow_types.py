@@ -386,8 +386,10 @@ def bit_mask(start, count):
 
 
 def to_tf32(a):
-    size = np.minimum((a & 0x7FFFFFFF) + 0x1000 & 0xFFFFE000, 0x7F7FE000)
-    return np.where(np.isnan(a.view("f4")), 0x7FFFE000, a & 0x80000000 | size)
+    """The assembler takes one step off a NaN too, so one with a tiny payload becomes a number."""
+    size = a & 0x7FFFFFFF
+    rounded = np.minimum(size + 0x1000 & 0xFFFFE000, 0x7F7FE000)
+    return a & 0x80000000 | np.where(np.isnan(a.view("f4")), (size & 0xFFFFE000) - 0x2000, rounded)
 
 
 def plain(text, sort, expect):

@@ -121,14 +121,30 @@ def _to_integer(value: Array, dtype: np.dtype, source: str) -> Array:
     return np.where(np.isnan(value), np.array([top_bit], np.uint64).astype(dtype), result)
 
 
+def _to_tf32(mods: Modifiers) -> Operation:
+    """cvt.rna, as the assembler does it: on the bits, so a NaN's lowest payload bits are lost."""
+    saturates = mods.take("satfinite")
+
+    def run(a: Array) -> Array:
+        bits: Array = a.view(np.uint32)
+        bits = np.where(np.isfinite(a), bits + 0x1000, bits) & 0xFFFFE000
+        if saturates:
+            return np.where(np.isfinite(bits.view(np.float32)), bits, bits - 0x2000)
+        return bits
+
+    return run, ["f32"]
+
+
 def convert(mods: Modifiers) -> Operation:
     """To or from a floating-point type."""
     if len(mods.types) != 2:
         raise mods.unknown()
+    if mods.types == ["tf32", "f32"] and mods.take("rna"):
+        return _to_tf32(mods)
     packed, packed_source = mods.types
     target, source = packed.removesuffix("x2"), packed_source.removesuffix("x2")
     whole = mods.take("rni", "rzi", "rmi", "rpi")[:2]
-    mode = mods.take(*_MODES, "rna") or "rn"
+    mode = mods.take(*_MODES) or "rn"
     native = source in ("f16", "f32", "f64", "s32", "u32") and packed in ("f16", "f32", "f64")
     if native and mode == "rn" and not whole and not mods.left:
         return lambda a: a.astype(TYPES[target]), [source]

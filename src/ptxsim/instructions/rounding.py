@@ -27,7 +27,6 @@ TO_WHOLE: dict[str, Callable[[Array], Array]] = {
     "rz": np.trunc,
     "rm": np.floor,
     "rp": np.ceil,
-    "rna": lambda x: np.trunc(x + np.copysign(0.5, x)),
 }
 NOTHING = np.zeros(1)
 _BELOW_FLOAT, _HALFWAY = np.array(2**29 - 1), np.array(2**28)  # The bits that float32 lacks.
