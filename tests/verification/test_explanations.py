@@ -1,5 +1,6 @@
 """Faults that a result alone would not show, and messages that point to the right place."""
 
+import numpy as np
 import pytest
 from samples import naive, tiled
 
