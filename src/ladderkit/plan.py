@@ -68,6 +68,12 @@ class Maps(NamedTuple):
     )
 
 
+class Slices(NamedTuple):
+    """One argument that points to pointers, one to each slice along an array's first axis."""
+
+    array: Buffer
+
+
 class Number(NamedTuple):
     """Stands for the caller's number `name`, which goes to the kernel's `parameter`."""
 
@@ -103,7 +109,7 @@ class Struct(NamedTuple):
     fields: tuple[tuple[str, int, "Argument"], ...]
 
 
-Argument = Buffer | Maps | Number | Struct | np.generic
+Argument = Buffer | Maps | Slices | Number | Struct | np.generic
 
 
 class Launch(NamedTuple):

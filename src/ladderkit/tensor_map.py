@@ -1,6 +1,7 @@
 """`TensorMap`: how Hopper's copy engine, TMA, is to cut an array into boxes."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
@@ -31,7 +32,7 @@ class TensorMap:
 
     Args:
         rows: Of one box, as the array lies in memory. The box is 1 thick in any dimension before
-            the last two, unless `rows` is a tuple that gives those sizes first.
+            the last two, unless `rows` is a tuple of its sizes in all dimensions but the last.
         cols: Along the last dimension. With a swizzle, a row of the box has that many bytes.
         swizzle: 128, 64 or 32 bytes, or 0 for none.
         dtype: "fp16", "bf16", "fp32", "fp64", "e4m3", "e5m2", "int8", "uint8" or "int32".
@@ -41,6 +42,7 @@ class TensorMap:
     cols: int = 64
     swizzle: int = 128
     dtype: str = "fp16"
+    ranks: tuple[int, ...] = field(default=(), repr=False, kw_only=True)  # Of the kernel's copies
 
     def __post_init__(self) -> None:
         if isinstance(self.rows, list):
@@ -76,12 +78,20 @@ class TensorMap:
     def item_size(self) -> int:
         return self.element.itemsize
 
+    def seen_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """If the box, or every copy, has fewer dimensions than the array, its first are joined."""
+        ranks = [len(self._sides)] if isinstance(self.rows, tuple) else self.ranks
+        rank = max((rank for rank in ranks if rank <= len(shape)), default=len(shape))
+        joined = len(shape) - rank + 1
+        return (math.prod(shape[:joined]), *shape[joined:])
+
     def box(self, rank: int) -> tuple[int, ...]:
         """Its size in each dimension of an array that has so many."""
         return ((1,) * rank + self._sides)[-rank:]
 
     def check(self, shape: tuple[int, ...]) -> None:
         """Refuse an array that TMA cannot describe."""
+        shape = self.seen_shape(shape)
         if not 1 <= len(shape) <= MAX_RANK:
             raise InputError(
                 f"A tensor map needs an array of 1 to {MAX_RANK} dimensions, not the shape {shape}."

@@ -9,7 +9,7 @@ from .counting.costs import phase_lanes, sectors, wavefronts
 from .counting.counters import Counters
 from .counting.counts import Counts, LaunchCounts, WarpAccess
 from .errors import ArgumentError, Error, Fault, LaunchError, NotSimulated, TooLarge
-from .execution.arguments import Argument, Scratch, Struct
+from .execution.arguments import Argument, Pointers, Scratch, Struct
 from .execution.launch import MAX_ARRAY_BYTES, MAX_WORK, alignment_offset
 from .instructions.tensor import fragment_layout
 from .module import Module, Result, load
@@ -29,6 +29,7 @@ __all__ = [
     "LaunchError",
     "Module",
     "NotSimulated",
+    "Pointers",
     "Result",
     "Scratch",
     "Source",

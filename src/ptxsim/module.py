@@ -94,7 +94,7 @@ class Module:
             grid: One to three sizes.
             block: The same.
             args: For a pointer, a contiguous array or None. For a number, a NumPy scalar of its
-                type, or an int. Or a `TensorMap`, a `Scratch` or a `Struct`.
+                type, or an int. Or a `TensorMap`, `Scratch`, `Struct` or `Pointers`.
             shared: Bytes of dynamic shared memory.
             names: What messages call each argument, in place of its parameter's name.
             check: Without it, stray accesses are skipped, and only a hang is a fault.

@@ -182,6 +182,12 @@ def test_a_map_of_bytes_in_any_rank_by_value_or_by_pointer(shape, rows, box, by_
     assert verdict.ok, verdict
 
 
+def test_first_dimensions_are_joined_to_suit_the_kernels_copies():
+    form = ring().types["A"].tensor_map
+    assert form.seen_shape((2, 3, 5, 64)) == (30, 64)
+    assert lk.TensorMap((1, 64), 64).seen_shape((2, 3, 5, 64)) == (6, 5, 64)
+
+
 def test_a_box_of_more_dimensions_on_the_command_line():
     line = " ".join(["k", *LAUNCH, "--tensor-map A=1x64x64,128 --tensor-map B=64,64"])
     form = kernel_from_cell(line, ring().source)[1].tensor_maps["A"]

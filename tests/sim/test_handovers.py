@@ -184,9 +184,9 @@ def test_a_racing_read_that_is_used_is_a_race(how):
 NANS = """
 extern "C" __global__ void test(const float* x, float* y) {
   const float unused = x[0] / x[1];
-  const float masked = expf(-1 / x[1]);
+  const float masked = expf(-1 / x[1]), lowest = -1.0f / 0.0f;
   const float large = expf(x[2]);
-  const float gap = x[3] - x[4];
+  const float gap = x[3] - (x[4] < 0 ? lowest : x[4]);
   y[0] = (x[0] > 5 ? unused : 0) + masked + 1 / large * large + gap;
 }"""
 

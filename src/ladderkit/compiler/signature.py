@@ -30,7 +30,7 @@ _WIDE: list[tuple[np.dtype, list[str]]] = [
 ]
 _DTYPES: list[np.dtype | None] = [None, *(dtype for dtype, _ in _NUMBERS + _WIDE)]
 _STRUCTS = [name for _, names in _NUMBERS for name in names if name.startswith("__")]
-_POINTER, _CONST = 100, 200
+_POINTER, _CONST, _INDIRECT = 100, 200, 400
 
 HEADER_NAME = "ladderkit_signature.h"
 # It comes before the reader's macros, and takes only reserved names.
@@ -46,6 +46,10 @@ template <class T> struct __lk_type<const T*> { enum { code = __lk_number<T>::co
 template <class T> struct __lk_type<volatile T*> : __lk_type<T*> {};
 template <class T> struct __lk_type<const volatile T*> : __lk_type<const T*> {};
 template <class T> struct __lk_type<T* __restrict__> : __lk_type<T*> {};
+template <class T> struct __lk_type<T**> { enum { code = __lk_type<T*>::code + 400 }; };
+template <class T> struct __lk_type<T* const*> : __lk_type<T**> {};
+template <class T> struct __lk_type<T* __restrict__*> : __lk_type<T**> {};
+template <class T> struct __lk_type<T* const __restrict__*> : __lk_type<T**> {};
 template <int... codes> struct __lk_list {};
 template <class... T> __device__ __lk_list<__lk_type<T>::code...> __lk_codes(void (*)(T...));
 template <class List> __global__ void __lk_probe() {}
@@ -64,6 +68,7 @@ class ParameterType(NamedTuple):
     is_pointer: bool
     is_const: bool  # Of what it points to.
     is_wide: bool = False  # As float4 is
+    is_indirect: bool = False  # It points to pointers, of which the rest holds.
 
 
 def probe(entry: str) -> str:
@@ -76,8 +81,9 @@ def read_numbers(mangled: str) -> list[int]:
 
 
 def type_of(code: int) -> ParameterType:
-    number = code % _POINTER
-    return ParameterType(_DTYPES[number], code >= _POINTER, code >= _CONST, number > len(_NUMBERS))
+    number, is_const = code % _POINTER, code % _INDIRECT >= _CONST
+    is_wide = number > len(_NUMBERS)
+    return ParameterType(_DTYPES[number], code >= _POINTER, is_const, is_wide, code >= _INDIRECT)
 
 
 def read_types(mangled: str) -> tuple[ParameterType, ...]:

@@ -259,7 +259,7 @@ class Kernel:
         except CompileError as error:
             raise self._files.explain(error, self._entry) from None
         names = self._files.kernel(self._entry).parameter_names
-        found = read_parameters(self.program, names, compiled.parameter_types, self.tensor_maps)
+        found = read_parameters(self.program, names, compiled, self.tensor_maps)
         scratch = tuple(self.scratch_at(self.task.cases[0]))
         return self.task.bind(found, self._overrides, scratch, not (scratch or self._follows))
 

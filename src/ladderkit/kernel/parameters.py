@@ -5,20 +5,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..compiler import Program
-from ..compiler.signature import ParameterType
+from ..compiler.program import Compiled
 from ..compiler.structs import struct_layout
 from ..errors import InputError
 from ..problems.binding import Parameter, Place
-from ..tensor_map import TensorMap
+from ..tensor_map import MAX_RANK, TensorMap
 
 
 def read_parameters(
     program: Program,
     names: Sequence[str],
-    types: Sequence[ParameterType],
+    compiled: Compiled,
     maps: Mapping[str, TensorMap],
 ) -> list[Parameter]:
     """A tensor map counts as a pointer to what it describes."""
+    types = compiled.parameter_types
+    if maps:
+        ranks = tuple(rank for rank in range(1, MAX_RANK + 1) if compiled.uses(f"{rank}d"))
+        maps = {name: replace(form, ranks=ranks) for name, form in maps.items()}
     if len(names) != len(types) or not all(names):
         raise InputError(
             "Each parameter of the kernel needs a type and a name, written in its list."

@@ -30,7 +30,8 @@ def plan_stages(kernel: "Kernel", device: Device, sizes: Shape) -> Plan:
         for role, parameter in zip(stage.binding.roles, stage.binding.parameters, strict=True):
             if parameter.tensor_map and role in plan.scratch:
                 parameter.tensor_map.check(plan.scratch[role].shape)
-                plan.watched.discard(role)  # The simulator cannot watch it through a map.
+            if parameter.tensor_map or parameter.is_indirect:
+                plan.watched.discard(role)  # The simulator cannot watch it through those.
         args = stage.binding.arguments(by_name(sizes) | plan.scratch, stage.params)
         plan.launch(stage.program, stage.grid(sizes), stage.block, args, stage.shared_at(sizes))
     return plan

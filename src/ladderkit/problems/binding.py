@@ -9,7 +9,7 @@ import numpy as np
 
 from ..elements import FLOAT, precision_of
 from ..errors import InputError
-from ..plan import Argument, Buffer, Maps, Number, Struct
+from ..plan import Argument, Buffer, Maps, Number, Slices, Struct
 from ..tensor_map import TensorMap
 from .functions import call_by_name
 
@@ -63,6 +63,7 @@ class Parameter:
     is_pointer: bool
     is_const: bool
     is_wide: bool = False  # A vector such as float4, which may carry another type
+    is_indirect: bool = False  # It points to pointers.
     place: Place | None = None
     tensor_map: TensorMap | None = None  # It then counts as a pointer.
     points_to_map: bool = False
@@ -94,6 +95,8 @@ class Parameter:
         """A name stands for the caller's array or number."""
         if isinstance(value, str) and self.is_pointer:
             value = Buffer(value)
+        if isinstance(value, Buffer) and self.is_indirect:
+            return Slices(value)
         if isinstance(value, Buffer):
             return Maps(self.tensor_map, (value,), self.points_to_map) if self.tensor_map else value
         number = self.number(str(value))
@@ -277,6 +280,8 @@ def _complete_pointers(
 
 def _check_parameter(parameter: Parameter, role: object) -> None:
     if parameter.is_pointer and role != 0:
+        if parameter.is_indirect:
+            raise InputError(f"`{parameter.name}` points to pointers. Give the kernel an lk.Task.")
         if role not in (*MATRICES, "D"):
             unclear = _unclear(f"which matrix `{parameter.name}` is", [parameter.name], "A")
             raise InputError(

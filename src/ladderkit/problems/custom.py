@@ -8,6 +8,7 @@ import numbers
 import operator
 import pickle
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -47,6 +48,7 @@ class Task(BaseTask):
         cases: The sizes that `verify` tries, such as `[dict(rows=5, cols=333)]`.
         inputs: Gives a dict of arrays and numbers. It may take `rng`, a NumPy generator, and sizes.
         outputs: Gives a dict of the right results. It may take sizes, and inputs as float64 copies.
+            The kernel must leave the masked elements of a masked array alone.
         tolerance: The error allowed in an element, as a fraction of its size plus its array's root
             mean square. The default follows the types and the data: see "Your own kernels".
         flops: Gives the floating-point operations at some sizes, so that a benchmark shows TFLOP/s.
@@ -68,7 +70,7 @@ class Task(BaseTask):
         baseline: Callable[..., object] | None = None,
     ) -> None:
         listed = list(cases) if isinstance(cases, Iterable) else []
-        if not listed or not all(isinstance(case, Mapping) and case for case in listed):
+        if not listed or not all(isinstance(case, Mapping) for case in listed):
             raise InputError(f"cases must be a list such as [dict(n=1), dict(n=9)], not {cases!r}.")
         for name, function in (("inputs", inputs), ("outputs", outputs)):
             if not callable(function):
@@ -152,7 +154,7 @@ class Task(BaseTask):
                 scalars[name] = value.item()
         seen = {name: operand.values.reshape(given[name].shape) for name, operand in inputs.items()}
         typed = self._typed_answer(scalars | seen)
-        answers, outputs = {name: decode(answer) for name, answer in typed.items()}, {}
+        answers, outputs = {name: _filled(answer) for name, answer in typed.items()}, {}
         taken = [(types[name], operand.dtype) for name, operand in inputs.items()]
         for name, answer in answers.items():
             taker = types.get(name)
@@ -161,10 +163,15 @@ class Task(BaseTask):
             if name in inputs and inputs[name].start.shape != answer.shape:
                 raise InputError(f"`{name}` is an input and an output, of different shapes.")
             if np.isnan(answer).any():  # An element that was never written would then be right.
-                raise InputError(f"With {spell_sizes(sizes)}, the task's own `{name}` holds NaN.")
+                raise InputError(
+                    f"With {spell_sizes(sizes)}, the task's own `{name}` holds NaN. If that marks "
+                    "elements that the kernel must leave alone, use np.ma.masked_invalid."
+                )
             outputs[name] = inputs.get(name) or Operand.unwritten(
                 answer.shape, pointers.output_type(taker, typed[name].dtype, taken)
             )
+            if np.ma.isMaskedArray(typed[name]):
+                outputs[name] = replace(outputs[name], gaps=np.ma.getmaskarray(typed[name]))
         for name, parameter in types.items():
             if name not in (inputs | outputs if parameter.is_pointer else scalars):
                 kind = "array" if parameter.is_pointer else "number"
@@ -207,7 +214,7 @@ class Task(BaseTask):
                 name,
                 shapes[name],
                 small.operands[name].dtype,
-                name in small.inputs,
+                name in small.inputs or small.operands[name].gaps is not None,
                 name in small.outputs,
             )
             for name, parameter in types.items()
@@ -219,7 +226,8 @@ class Task(BaseTask):
         digest = hashlib.sha256()
         for sizes in tried:
             problem = self.problem(types, sizes)
-            digest.update(pickle.dumps((problem.known, problem.answers)))
+            gaps = [output.gaps for output in problem.outputs.values()]
+            digest.update(pickle.dumps((problem.known, problem.answers, gaps)))
         return self, self.tolerance, digest.digest()
 
     def expected(
@@ -255,7 +263,7 @@ class Task(BaseTask):
 
     def answer(self, known: Values) -> dict[str, Array]:
         """The right outputs, given the sizes and inputs."""
-        return {name: decode(answer) for name, answer in self._typed_answer(known).items()}
+        return {name: _filled(answer) for name, answer in self._typed_answer(known).items()}
 
     def _typed_answer(self, known: Values) -> dict[str, Array]:
         answers = _call("outputs", self.outputs, {k: _copy(v) for k, v in known.items()})
@@ -268,6 +276,10 @@ class Task(BaseTask):
 
     def __repr__(self) -> str:
         return f"<Task of {', '.join(self.names)}: {len(self.cases)} cases>"
+
+
+def _filled(answer: Array) -> Array:
+    return decode(np.ma.filled(answer, 0))
 
 
 def _copy(value: Array) -> Array:
@@ -287,12 +299,24 @@ def _call(role: str, function: Callable[..., object], known: Values) -> dict[str
     for name, value in result.items():
         if tensors.is_tensor(value):
             value = tensors.take(name, value.detach().cpu(), is_written=False)
+        if isinstance(value, list | tuple) and len({np.shape(each) for each in value}) > 1:
+            value = _stacked(value)
         if hasattr(value, "__cuda_array_interface__") or not is_real(np.asarray(value).dtype):
             raise InputError(
                 f"`{name}` of the task's {role} must be a NumPy array of real numbers."
             )
-        arrays[name] = np.asarray(value)
+        keeps_mask = role == "outputs" and np.ma.isMaskedArray(value)
+        arrays[name] = value if keeps_mask else np.asarray(value)
     return arrays
+
+
+def _stacked(arrays: Sequence[Array]) -> Array:
+    """Arrays of several shapes, each flattened and padded to the longest."""
+    longest = max(np.size(each) for each in arrays)
+    stacked = np.ma.array(np.zeros((len(arrays), longest), np.result_type(*arrays)), mask=True)
+    for row, each in enumerate(arrays):
+        stacked[row, : np.size(each)] = np.ravel(each)
+    return stacked
 
 
 def _shapes(arrays: Values) -> Shapes:

@@ -41,6 +41,7 @@ class Operand:
     dtype: np.dtype
     by_columns: bool = False
     padding: int = 0  # Unused elements after each row, or column.
+    gaps: np.ndarray | None = None  # Elements of an output that must be left alone. They read as 0.
 
     @classmethod
     def unwritten(cls, shape: tuple[int, ...], dtype: np.dtype) -> "Operand":
@@ -63,10 +64,11 @@ class Operand:
     def read(self, stored: Array) -> Array:
         """The numbers in memory that `store` made."""
         used = self.within(stored)
-        if self.dtype not in FP8:
-            return decode(used)
-        numbers = decode(np.arange(256, dtype=np.uint8).view(self.dtype))
-        return np.asarray(numbers, like=used)[used]
+        if self.dtype in FP8:
+            numbers = decode(np.arange(256, dtype=np.uint8).view(self.dtype))
+            used = np.asarray(numbers, like=used)[used]
+        used = decode(used)
+        return used if self.gaps is None else np.where(np.asarray(self.gaps, like=used), 0, used)
 
     def store(self, xp: ModuleType, guard: int = 0) -> tuple[Array, Array]:
         """Fresh memory that holds it, and the same with `guard` blank elements on each side."""

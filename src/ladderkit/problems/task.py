@@ -68,7 +68,7 @@ class BaseTask(ABC):
     def tiles(self, kernel: "Kernel", sizes: Shape) -> tuple[int, int]:
         """How many of the kernel's tiles cover M, and how many N."""
         if not self._has_mkn:
-            first = self.names[0]
+            first = next(iter(self.names), "n")
             raise InputError(
                 f"A tile gives a grid only where the sizes are M, K and N. Give {kernel.name} one, "
                 f"such as grid=lambda {first}: {first} (in a cell, --grid {first})."

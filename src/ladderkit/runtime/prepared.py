@@ -12,7 +12,19 @@ import numpy as np
 from ..compiler.source import support
 from ..dims import ceil_div
 from ..errors import InputError, LaunchError
-from ..plan import Argument, Arrays, Buffer, Launch, Maps, Number, Numbers, Plan, Run, Struct
+from ..plan import (
+    Argument,
+    Arrays,
+    Buffer,
+    Launch,
+    Maps,
+    Number,
+    Numbers,
+    Plan,
+    Run,
+    Slices,
+    Struct,
+)
 from ..tensor_map import TensorMap
 from .streams import Stream, is_capturing
 
@@ -113,6 +125,14 @@ class Prepared:
         """Into its bytes on the host. Addresses and the caller's numbers follow at each run."""
         if isinstance(arg, Buffer):
             self._pointers.append((memory.data.cast("Q"), *self._home(arg)))
+        elif isinstance(arg, Slices):
+            whole = arg.array if arg.array.shape else arrays[arg.array.name]
+            stored = Buffer(f"pointers {len(self._homes)}", (len(whole),), np.dtype(np.uint64))
+            self._reserve(stored, arrays)
+            sizes = np.int64(whole.nbytes // (len(whole) or 1)), np.int64(len(whole))
+            program = support("point_at_slices.cu", "point_at_slices")
+            self._add(Launch(program, (1,), (256,), (arg.array, *sizes, stored)), arrays)
+            self._pack(stored, memory, arrays)
         elif isinstance(arg, Maps) and arg.by_pointer:
             stored = Buffer(f"map {len(self._homes)}", (_MAP_BYTES,), np.dtype(np.uint8))
             self._reserve(stored, arrays)
@@ -121,7 +141,7 @@ class Prepared:
             self._pack(stored, memory, arrays)
         elif isinstance(arg, Maps):
             for row, matrix in zip(memory.reshape(-1, _MAP_BYTES), arg.matrices, strict=True):
-                shape = matrix.shape or arrays[matrix.name].shape
+                shape = arg.form.seen_shape(matrix.shape or arrays[matrix.name].shape)
                 self._maps.append((row.data, *self._home(matrix), arg.form, shape))
         elif isinstance(arg, Struct):
             for _, offset, field in arg.fields:
@@ -179,7 +199,7 @@ def _size(arg: Argument) -> int:
         return 8 if arg.by_pointer else _MAP_BYTES * len(arg.matrices)
     if isinstance(arg, Struct):
         return arg.size
-    return 8 if isinstance(arg, Buffer) else arg.dtype.itemsize
+    return 8 if isinstance(arg, Buffer | Slices) else arg.dtype.itemsize
 
 
 def _in_a_graph() -> np.ndarray:

@@ -12,7 +12,7 @@ import ptxsim
 from ..compiler import Program, check_shared, compile_simulated, for_card
 from ..device import SIMULATED, Device, stood_for
 from ..errors import Fault, InputError, KernelFault, LaunchError, NotSimulated, TooLarge
-from ..plan import Argument, Arrays, Buffer, Maps, Number, Numbers, Plan, Run, Struct
+from ..plan import Argument, Arrays, Buffer, Maps, Number, Numbers, Plan, Run, Slices, Struct
 from .source import CudaSource
 
 _GARBAGE = 0xFF  # What scratch memory starts as: NaN, or -1
@@ -172,7 +172,11 @@ class _Memory:
     def value(self, arg: Argument) -> ptxsim.Argument:
         if isinstance(arg, Maps):
             form, arrays = arg.form, map(self.view, arg.matrices)
-            return [ptxsim.TensorMap(array, form.box(array.ndim), form.swizzle) for array in arrays]
+            seen = [array.reshape(form.seen_shape(array.shape)) for array in arrays]
+            return [ptxsim.TensorMap(array, form.box(array.ndim), form.swizzle) for array in seen]
+        if isinstance(arg, Slices):
+            whole = self.view(arg.array)
+            return ptxsim.Pointers(list(whole.reshape(len(whole), -1)))
         if isinstance(arg, Struct):
             fields = {name: (offset, self.value(field)) for name, offset, field in arg.fields}
             return ptxsim.Struct(arg.size, fields)
@@ -184,4 +188,5 @@ class _Memory:
 
     def name_of(self, arg: Argument) -> str | None:
         first = arg.matrices[0] if isinstance(arg, Maps) else arg
+        first = first.array if isinstance(first, Slices) else first
         return first.name if isinstance(first, Buffer) and first.name in self._named else None

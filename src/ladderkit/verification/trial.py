@@ -11,7 +11,7 @@ import numpy as np
 from .. import workers
 from ..device import SIMULATED
 from ..dims import Shape
-from ..elements import Array
+from ..elements import Array, fill
 from ..errors import Fault, KernelFault, LadderError
 from ..kernel import Kernel, Run
 from ..problems import pointers
@@ -147,6 +147,8 @@ def _run_guarded(
     for name, output in problem.outputs.items():
         if kernel.clears(name) and output.padding:  # The launcher clears that too.
             arrays[name][..., -output.padding :] = 0
+        if kernel.clears(name) and output.gaps is not None:
+            fill(arrays[name], arrays[name].dtype.type(0))
     before = {name: buffer.copy() for name, (_, buffer) in stored.items()}
 
     run = kernel.start(backend, problem, arrays)
@@ -156,7 +158,10 @@ def _run_guarded(
         changed = buffer.view(bits) != before[name].view(bits)
         inside = changed[GUARD:-GUARD].reshape(array.shape)
         if name in problem.outputs:
-            problem.outputs[name].within(inside)[...] = False
+            gaps = problem.outputs[name].gaps
+            problem.outputs[name].within(inside)[...] &= gaps is not None and backend.xp.asarray(
+                gaps
+            )
         if not changed.any():
             continue
         if not inside.any():

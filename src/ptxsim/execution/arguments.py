@@ -1,6 +1,6 @@
 """From what a launch is given to the bytes of its parameters, and of its module's variables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,13 +27,22 @@ class Struct(NamedTuple):
     fields: Mapping[str, tuple[int, "Argument"]]  # Each one's offset and value, by name
 
 
-Argument = np.ndarray | np.generic | complex | TensorMap | list[TensorMap] | Scratch | Struct | None
+class Pointers(NamedTuple):
+    """The argument for a pointer to pointers. Each array has its own bounds."""
+
+    arrays: Sequence[np.ndarray]
+
+
+_Value = np.ndarray | np.generic | complex | None
+Argument = _Value | TensorMap | list[TensorMap] | Scratch | Struct | Pointers
 
 
 def arrays_in(value: Argument) -> Iterator[np.ndarray]:
     if isinstance(value, Struct):
         for _, field in value.fields.values():
             yield from arrays_in(field)
+    elif isinstance(value, Pointers):
+        yield from value.arrays
     elif isinstance(value, Scratch):
         yield value.array
     elif isinstance(value, np.ndarray):

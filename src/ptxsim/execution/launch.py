@@ -20,6 +20,7 @@ from ..state.registers import UNSET
 from ..state.threads import Group, Shape
 from .arguments import (
     Argument,
+    Pointers,
     Scratch,
     Struct,
     arrays_in,
@@ -189,6 +190,9 @@ class Launch:
         """The bytes of a parameter or a field. Each array in it is given an address."""
         if isinstance(value, Struct):
             return self._encode_struct(name, value, size)
+        if isinstance(value, Pointers):
+            bases = [self._array(f"{name}[{n}]", each).base for n, each in enumerate(value.arrays)]
+            value = np.array(bases, np.uint64)
         if maps := tensor_maps_in(value):
             encoded = b"".join(each.encode(self._array(name, each.matrix).base) for each in maps)
             if size == 8:  # The kernel takes a pointer, so the maps lie in global memory.

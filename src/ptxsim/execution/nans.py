@@ -65,6 +65,10 @@ def _watched(instruction: Instruction, step: Step) -> Step:
     def run(resident: "ResidentBlocks") -> None:
         registers = resident.registers
         terms = [_numbers(resident, source, kinds[-1]) for source in sources]
+        # The compiler leaves a constant such as -1.0f / 0.0f to be divided out.
+        is_constant = instruction.opcode in ("div", "rcp") and all(
+            len(reader(source, kinds[-1])(registers.values)) == 1 for source in sources
+        )
         passed_on = registers.poison_in(read_names, instruction)
         step(resident)
         for target in targets:
@@ -74,7 +78,7 @@ def _watched(instruction: Instruction, step: Step) -> Step:
             fresh = resident.group.mask & _is_not_finite(result) & (poison == 0)
             for term in terms:
                 fresh &= ~np.where(np.isnan(result), np.isnan(term), _is_not_finite(term))
-            if fresh.any() and instruction.opcode in _MAKERS:
+            if fresh.any() and instruction.opcode in _MAKERS and not is_constant:
                 poison[fresh] = _issue(resident, instruction, np.flatnonzero(fresh), result, terms)
             value = registers.values[target.name]
             registers.write(target.name, value, poison if poison.any() else None)
