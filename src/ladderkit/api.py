@@ -123,7 +123,8 @@ def benchmark(
     `flops` and `baseline` give TFLOP/s beside a peer. Without those, unless it multiplies an M × K
     by a K × N, speeds are in GB/s, beside a copy that moves as many bytes.
     The names `wmma`, `mma` and `hopper` give two rows, compute-only and end-to-end. Without a GPU,
-    or with `live=False`, the result is a recording and says so.
+    or with `live=False`, the result is a recording and says so. Where there is none, it shows
+    the kernels' counts and occupancy, and no time.
     """
     chosen: list[Kernel] = []
     for given in _several(kernels):

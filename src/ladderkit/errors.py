@@ -80,7 +80,7 @@ class Fault(ptxsim.Fault):
     dims: tuple[float, ...] | None = None
 
     def _heading(self) -> list[str]:
-        sizes = [] if self.dims is None else [f"with {spell_sizes(self.dims)}"]
+        sizes = [f"with {spell_sizes(self.dims)}"] if self.dims else []
         return [*super()._heading(), *sizes]
 
 

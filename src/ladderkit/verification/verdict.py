@@ -62,7 +62,8 @@ class Verdict(Report):
         names = by_name(self.shapes[0])
         largest = Sizes.of({name: max(by_name(x)[name] for x in self.shapes) for name in names})
         untried = ", ".join(["its launcher or any other host code", *self.kernel.task.untried()])
-        return f"Not tried: {untried}, and sizes past {largest}."
+        past = f"sizes past {largest}" if largest else "other sizes"
+        return f"Not tried: {untried}, and {past}."
 
     @property
     def picture(self) -> "Picture | None":
@@ -98,6 +99,7 @@ class Verdict(Report):
             return f"{subject} failed {where}."
         shapes = self.shapes
         tried = _shape(shapes[0]) if len(shapes) == 1 else f"{len(shapes)} shapes"
+        tried = tried or "its case"
         return f"{subject} passed {tried} {where}."
 
     def _remarks(self) -> list[str]:

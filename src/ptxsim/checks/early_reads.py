@@ -24,11 +24,8 @@ class EarlyRead:
     cells: Array  # In rising order
     writers: Array
 
-    def explain(self, _: int) -> Detection:
-        return self.detection
 
-
-@dataclass
+@dataclass(eq=False)
 class EarlyReads:
     """Reads go by their time, which is the same in each run."""
 
@@ -39,15 +36,23 @@ class EarlyReads:
         self.known[time].append(read)
         self.first_new = self.first_new or read.detection
 
-    def poison(self, access: Access, threads: Array, time: int, taints: Taints) -> Array | None:
+    def issue(self, taints: Taints) -> dict[Detection, int]:
+        """A taint for each known race. Where two meet in a value, the first store's is kept."""
+        found = {read.detection for reads in self.known.values() for read in reads}
+        races = sorted(found, key=lambda race: (race.time, race.what))
+        return dict(zip(races, taints.issue(self, len(races), races.__getitem__), strict=True))
+
+    def poison(
+        self, access: Access, threads: Array, time: int, taints: dict[Detection, int]
+    ) -> Array | None:
         if time not in self.known:
             return None
         poison = np.zeros(access.cells.shape, int)
-        for read in reversed(self.known[time]):
+        for read in self.known[time]:
             place = np.searchsorted(read.cells, access.cells).clip(max=len(read.cells) - 1)
             racing = (read.cells[place] == access.cells) & (read.writers[place] != threads)
             # An element is poisoned only if all its cells are, and here one is enough.
             rows = max(1, len(racing) // access.count)
             racing = racing.reshape(-1, rows, len(threads)).any(axis=1).repeat(rows, axis=0)
-            poison[racing] = taints.issue(read.detection, 1, read.explain)
+            poison = np.maximum(poison, racing * taints[read.detection])
         return poison if poison.any() else None

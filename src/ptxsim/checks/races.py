@@ -157,6 +157,7 @@ class Races:
         self._resident = resident
         self._launch = resident.launch
         self.order = Order(resident)
+        self._early_taints = self._launch.early_reads.issue(resident.taints)
         self._early_races: dict[object, Detection] = {}
         self._first_races: dict[object, tuple[object, Callable[[int], Detection]]] = {}
 
@@ -196,8 +197,8 @@ class Races:
             rivals = np.where(copies, -copies, 0 if rivals is None else rivals)
 
         early = None
-        if self._launch.early_reads.known:
-            threads, taints = stamps[0] >> 32, self._resident.taints
+        if self._early_taints:
+            threads, taints = stamps[0] >> 32, self._early_taints
             early = self._launch.early_reads.poison(access, threads, self._launch.now, taints)
 
         if atomic and access.verb == "reads":
