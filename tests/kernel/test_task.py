@@ -161,7 +161,8 @@ def test_the_explorer_and_a_sweep_take_a_task():
     assert "Global sectors" in explorer.html and "lk-problem" not in explorer.html
     explorer.set(T=64)
     assert "never written" in explorer.html
-    assert "GB/s at 64 × 256" in repr(lk.experiments.sweep(kernel, sizes, T=(32,)))
+    shown = "load sectors" if lk.xp is np else "GB/s at 64 × 256"
+    assert shown in repr(lk.experiments.sweep(kernel, sizes, T=(32,)))
 
 
 def test_tasks_of_different_sizes_are_not_timed_together():
