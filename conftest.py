@@ -9,6 +9,8 @@ import pytest
 
 from ladderkit import LadderError
 from ladderkit.runtime.backend import has_gpu, named_card
+from ptxsim.execution.code import load_code
+from ptxsim.ptx.parser import parse
 
 GPU_BYTES_EACH = 4 * 2**30  # A CUDA context, and the largest product of a test or chapter
 
@@ -32,6 +34,16 @@ def pytest_configure():
         named_card()
     except LadderError as error:  # One clear line, before any worker starts.
         raise pytest.UsageError(str(error)) from error
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Nor need they walk the modules, which stay.
+
+
+def pytest_sessionfinish():
+    # pytest ends with five full collections, which would walk every cached kernel.
+    load_code.cache_clear()
+    parse.cache_clear()
 
 
 def pytest_xdist_auto_num_workers():

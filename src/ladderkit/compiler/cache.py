@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import os
+import re
 import zipfile
 from dataclasses import asdict
 from pathlib import Path
@@ -14,7 +15,7 @@ from ..paths import write_atomically
 from .program import Compiled
 
 MAX_BYTES = 256 * 2**20
-_ENTRIES = "[0-9a-f]" * 32 + ".zip"  # The folder may hold the reader's files too.
+_ENTRY = re.compile(r"[0-9a-f]{32}\.zip")  # The folder may hold the reader's files too.
 
 
 def _path(key: object) -> Path:
@@ -48,9 +49,10 @@ def save(key: object, compiled: Compiled) -> None:
 
 def _trim(folder: Path) -> None:
     """Keep the most recently used entries that fit in MAX_BYTES."""
-    entries = [(path.stat(), path) for path in folder.glob(_ENTRIES)]
+    with os.scandir(folder) as listing:
+        entries = [(each.stat(), each.path) for each in listing if _ENTRY.fullmatch(each.name)]
     total = 0
     for facts, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
         total += facts.st_size
         if total > MAX_BYTES:
-            path.unlink(missing_ok=True)
+            Path(path).unlink(missing_ok=True)

@@ -160,12 +160,12 @@ class Engines:
             starts = np.append(0, 1 + np.flatnonzero(pairs[1:] != pairs[:-1]))
             pairs, firsts = np.unique(pairs[starts], return_index=True)
             seen = self._resident.races.order.seen_by(pairs & 2**32 - 1)
-            for number, view, column in zip(pairs >> 32, seen, starts[firsts], strict=True):
-                if number and not (job := self._jobs[number - 1]).is_over(view):
-                    wait = self.last_wait.get(access.ids[column] // WARP)
-                    self._resident.stop(
-                        engine_reports.clash(self._resident, access, column, job, wait)
-                    )
+            jobs = [self._jobs[number - 1] for number in (pairs >> 32).tolist()]
+            is_over = (np.array([job.seen_at for job in jobs]) <= seen).any(axis=1)
+            for pair in np.flatnonzero(~is_over & (pairs >> 32 != 0)):
+                column, job = starts[firsts[pair]], jobs[pair]
+                wait = self.last_wait.get(access.ids[column] // WARP)
+                self._resident.stop(engine_reports.clash(self._resident, access, column, job, wait))
 
     def fence(self, spaces: list[str]) -> None:
         """fence.proxy.async covers the stores that are in its thread's past. No space means all."""

@@ -103,6 +103,11 @@ class Code:
             variable.size or 0 for variable in self.variables.values() if variable.space == "shared"
         )
 
+    def __del__(self) -> None:
+        """Loops make cycles, which would hold every step until Python next walks its whole heap."""
+        for basic_block in getattr(self, "basic_blocks", ()):
+            basic_block.targets, basic_block.loop = [], None
+
     def _with(self, test: Callable[[Instruction], bool]) -> set[BasicBlock]:
         return {each for each in self.basic_blocks if any(map(test, each.instructions))}
 

@@ -129,12 +129,17 @@ def literal(text: str, dtype: np.dtype) -> np.ndarray:
 
 def reader(operand: object, kind: str) -> Reader:
     """A function that fetches the operand as the PTX type `kind`."""
+    if not isinstance(operand, Literal | Register):
+        raise Unknown(f"{form_of(operand)} in place of a register")
+    return _reader(operand, kind)
+
+
+@functools.lru_cache(maxsize=2**15, typed=True)
+def _reader(operand: Literal | Register, kind: str) -> Reader:
     dtype = TYPES[kind]
     if isinstance(operand, Literal):
         constant = literal(operand.text, dtype)
         return lambda values: constant
-    if not isinstance(operand, Register):
-        raise Unknown(f"{form_of(operand)} in place of a register")
     name = operand.name
     if operand.negated:
         return lambda values: ~values[name].view(dtype)

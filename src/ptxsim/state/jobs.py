@@ -22,7 +22,7 @@ class Job:
 
     def __init__(self, instruction: Instruction, thread: int, number: int, warps: int) -> None:
         self.instruction, self.thread, self.number = instruction, thread, number
-        self._seen_at = np.full(warps, NEVER)  # When each warp of its cluster saw it end.
+        self.seen_at = np.full(warps, NEVER)  # When each warp of its cluster saw it end.
         self.group = 0  # The commit that takes it in
         self.arrivals: dict[MBarrier, Instruction] = {}  # That its threads made while it ran
         # For a load:
@@ -31,17 +31,17 @@ class Job:
         self.round = 0  # The barrier's, when it was issued
 
     def see_end(self, warp: int, now: int) -> None:
-        place = warp % len(self._seen_at)
-        self._seen_at[place] = min(self._seen_at[place], now)
+        place = warp % len(self.seen_at)
+        self.seen_at[place] = min(self.seen_at[place], now)
 
     @property
     def has_ended(self) -> bool:
         """For any warp."""
-        return bool(self._seen_at.min() < NEVER)
+        return bool(self.seen_at.min() < NEVER)
 
     def is_over(self, seen: Array) -> bool:
         """For a warp that has seen each of the others up to these times."""
-        return bool((self._seen_at <= seen).any())
+        return bool((self.seen_at <= seen).any())
 
 
 @dataclass(eq=False)
