@@ -4,8 +4,8 @@ It is no parser, and leaves types to the compiler. Whatever is removed becomes s
 line keeps its number.
 """
 
-import itertools
 import functools
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
