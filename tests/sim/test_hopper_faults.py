@@ -3,9 +3,11 @@
 import functools
 from pathlib import Path
 
+import gpu_launch
 import numpy as np
 import pytest
 
+import ladderkit as lk
 import ptxsim
 from ladderkit.compiler import Program, compile_program
 from ladderkit.paths import KERNELS
@@ -31,12 +33,14 @@ KERNELS_AS_RIGHT = {
 }
 
 
+HEADERS = (("hopper.cuh", (KERNELS / "hopper.cuh").read_text(encoding="utf-8")),)
+PROGRAM = Program(SOURCE, "ring", headers=HEADERS)
+
+
 @functools.cache
 def module():
-    headers = (("hopper.cuh", (KERNELS / "hopper.cuh").read_text(encoding="utf-8")),)
-    program = Program(SOURCE, "ring", headers=headers)
-    ptx = compile_program(program, "compute_90a").code.decode()
-    return ptxsim.load(ptx, ptxsim.Source(SOURCE, program.filename))
+    ptx = compile_program(PROGRAM, "compute_90a").code.decode()
+    return ptxsim.load(ptx, ptxsim.Source(SOURCE, PROGRAM.filename))
 
 
 def fault_of(kernel, changes, shape=(64, 16)):
@@ -113,4 +117,14 @@ def test_a_copy_needs_a_coordinate_for_each_dimension():
 def test_blocks_of_a_cluster_reach_each_others_shared_memory():
     x = np.zeros(130, np.int32)
     assert module().launch("neighbours", 2, 64, (x, 3)).fault is None
+    assert x.tolist() == [*range(64, 128), *range(64), 128, 0]
+
+
+@pytest.mark.gpu
+def test_they_do_the_same_on_a_gpu(tmp_path):
+    if not lk.current_device().is_hopper:
+        pytest.skip("needs a Hopper GPU")
+    cubin, x = tmp_path / "neighbours.cubin", np.zeros(130, np.int32)
+    cubin.write_bytes(compile_program(PROGRAM, "sm_90a").code)
+    gpu_launch.launch(cubin, "neighbours", 2, 64, (x, np.int32(3)))
     assert x.tolist() == [*range(64, 128), *range(64), 128, 0]
