@@ -46,7 +46,7 @@ def read_text(source: str | Path, limit: int = MAX_SOURCE_BYTES) -> str:
 
 
 def with_plain_breaks(text: str, filename: str) -> tuple[str, str | None]:
-    """The text, mended if most of its lines end in a word processor's way; and a note on that."""
+    """The text, repaired if most of its lines end in a word processor's way; and a note on that."""
     odd = _ODD_BREAK.findall(text)
     if len(odd) > text.strip().count("\n"):
         return _ODD_BREAK.sub("\n", text), (

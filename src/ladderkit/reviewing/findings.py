@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-CURES = {  # In the order in which an FP32 product should mend them
+CURES = {  # In the order in which an FP32 product should fix them
     "uncoalesced": "Chapter 2, Naive",
     "repeated-stores": "Chapter 2, Naive",
     "global-reuse": "Chapter 3, Tiled",

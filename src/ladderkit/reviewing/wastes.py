@@ -33,7 +33,7 @@ def _mistakes(spent: Spending) -> Iterator[tuple[float, Finding]]:
             "which lane takes which element. If they are padded already, try another pitch."
         )
         found = spent.finding("bank-conflicts", "shared_excess_wavefronts", text)
-        # No padding mends a histogram, whose data chooses the banks.
+        # No padding fixes a histogram, whose data chooses the banks.
         if spent.work or not spent.whole.by_line[found.line or 0].atomics:
             yield 1 / (1 - conflicts), found
     is_local = spent.share("local_requests", "instructions") >= 0.02

@@ -1,4 +1,4 @@
-"""The words for faults of TMA, wgmma and the waits for them. Each goes on the line to mend."""
+"""The words for faults of TMA, wgmma and the waits for them. Each goes on the line to fix."""
 
 from typing import TYPE_CHECKING
 

@@ -13,6 +13,7 @@ from ..ptx.parser import Instruction
 from ..state.memory import Access, Allocation
 from ..state.threads import WARP
 from .early_reads import EarlyRead
+from .order import TIME, Order
 from .race_causes import Rival
 from .reports import Detection
 
@@ -21,88 +22,7 @@ if TYPE_CHECKING:
 
 Array = np.ndarray
 _MAX_BACKLOG = 2**20
-_TIME = 2**32 - 1
 _THREAD = (2**31 - 1) << 32
-
-
-class Order:
-    """The time up to which each thread is sure to see the others' accesses."""
-
-    def __init__(self, resident: "ResidentBlocks") -> None:
-        self._launch, self._first = resident.launch, resident.first_thread
-        self._size, self._block_size = resident.size, resident.launch.shape.block_size
-        self._barrier = np.zeros(resident.size // self._block_size, int)
-        self._handovers = resident.handovers
-        self._cluster_size = resident.launch.shape.cluster_size
-        self._warps = np.zeros((resident.size // WARP, self._cluster_size // WARP), int)
-        self._lanes: Array | None = None  # Needed only once part of a warp synchronises.
-
-    def sync_blocks(self, blocks: Array) -> None:
-        self._barrier[blocks] = self._launch.now
-        if self._cluster_size > self._block_size:  # What one warp knew of other blocks, all do.
-            by_block = self._warps.reshape(len(blocks), self._block_size // WARP, -1)
-            by_block[blocks] = by_block[blocks].max(axis=1, keepdims=True)
-
-    def seen_by(self, warps: Array) -> Array:
-        """For each of these warps, the time up to which it sees each warp of its cluster."""
-        per_block, columns = self._block_size // WARP, np.arange(self._warps.shape[1])
-        own = warps[:, None] % len(columns)
-        in_block = columns // per_block == own // per_block
-        seen = np.maximum(self._warps[warps], self._barrier[warps // per_block, None] * in_block)
-        return np.where(columns == own, self._launch.now, seen)
-
-    def sync_warps(self, warps: Array) -> None:
-        """Each of these warps with itself."""
-        self._warps[warps, warps % self._warps.shape[1]] = self._launch.now
-
-    def sync_lanes(self, ids: Array, masks: Array) -> None:
-        """Each thread with the lanes in its mask, and with all that they have seen."""
-        if self._lanes is None:
-            self._lanes = np.zeros((self._size, WARP), int)
-        for mask in np.unique(masks):
-            members, lanes = ids[masks == mask], int(mask) >> np.arange(WARP) & 1 == 1
-            seen = np.zeros((self._size // WARP, WARP), int)
-            np.maximum.at(seen, members // WARP, self._lanes[members])
-            self._lanes[members] = np.where(lanes, self._launch.now, seen[members // WARP])
-
-    def arrive(self, warp: int) -> Array:
-        """What a warp brings to a barrier for part of its block."""
-        self.sync_warps(np.array([warp]))
-        if self._cluster_size > self._block_size:
-            return self.seen_by(np.array([warp]))[0]
-        return self._warps[warp].copy()
-
-    def leave(self, warp: int, brought: list[Array]) -> None:
-        self._warps[warp] = np.max([self._warps[warp], *brought], axis=0)
-
-    def unordered(self, stamps: Array, ids: Array) -> Array | None:
-        """Which stamps could be simultaneous with what the thread of their column does now."""
-        suspect = (stamps != 0) & (stamps >> 32 != ids + self._first)
-        if not suspect.any():
-            return None
-        me, stamps = np.broadcast_to(ids, stamps.shape)[suspect], stamps[suspect]
-        other, then = (stamps >> 32) - self._first, stamps & _TIME
-        block, other_block = me // self._block_size, other // self._block_size
-        seen = self._warps[me // WARP, other % self._cluster_size // WARP]
-        seen *= me // self._cluster_size == other // self._cluster_size
-        seen = np.maximum(seen, self._barrier[block] * (block == other_block))
-        if self._lanes is not None:
-            seen = np.maximum(seen, self._lanes[me, other % WARP] * (me // WARP == other // WARP))
-        racing = then > seen
-        if racing.any():
-            handed_over = then[racing] <= self._handovers.seen(me[racing], stamps[racing] >> 32)
-            self._launch.handed_over |= bool(handed_over.any())
-            racing[racing] = ~handed_over
-        suspect[suspect] = racing
-        return suspect if suspect.any() else None
-
-    def warp_synced_since(self, stamps: Array, ids: Array) -> Array:
-        seen = np.maximum(
-            self._barrier[ids // self._block_size], self._warps[ids // WARP].max(axis=1)
-        )
-        if self._lanes is not None:
-            seen = np.maximum(seen, self._lanes[ids, ids % WARP])
-        return stamps & _TIME <= seen
 
 
 class Visitors:
@@ -218,7 +138,7 @@ class Races:
             return self._explain(access, rows[n], columns[n], found[n], now)
 
         # Of a helper's calls that race alike, the first lies nearest to what is missing.
-        earlier = self._launch.events[(abs(found[0]) & _TIME) - 1][0]
+        earlier = self._launch.events[(abs(found[0]) & TIME) - 1][0]
         alike = (at.line, earlier.line, found[0] < 0, allocation)
         callers, first = self._first_races.setdefault(alike, (at.callers, explain))
         rivals[rows, columns] = self._resident.taints.issue(
@@ -254,7 +174,7 @@ class Races:
         if history.cowriters is None:
             return np.zeros(1, bool)
         bits, stored = self._bits(access.ids), history.cowriters.take(access.cells)
-        same_warp = stored & bits & _TIME != 0
+        same_warp = stored & bits & TIME != 0
         return (stored & bits == bits) | (
             same_warp & self.order.warp_synced_since(writers, access.ids)
         )
@@ -341,7 +261,7 @@ class Races:
 
     def _note_rivals(self, access: Access, rivals: Array) -> None:
         """A thread's read is only listed, since its value may be dropped."""
-        times, now = rivals & _TIME, self._launch.now
+        times, now = rivals & TIME, self._launch.now
         found, firsts = np.unique(times, return_index=True)
         for first, time in sorted(zip(firsts.tolist(), found.tolist(), strict=True)):
             instruction, verb = self._launch.events[time - 1]
@@ -391,9 +311,9 @@ class Races:
 
     def _explain(self, access: Access, row: int, column: int, rival: int, now: int) -> Detection:
         """A negative `rival` is the stamp of a copy in flight."""
-        instruction, verb = self._launch.events[(abs(rival) & _TIME) - 1]
+        instruction, verb = self._launch.events[(abs(rival) & TIME) - 1]
         thread, first = abs(rival) >> 32, self._resident.first_thread
-        steps = self._resident.copies.steps(thread - first, abs(rival) & _TIME, now)
+        steps = self._resident.copies.steps(thread - first, abs(rival) & TIME, now)
         return self._launch.report.race(
             access,
             access.offsets[column] + row * access.allocation.cell,
