@@ -25,6 +25,7 @@ class Result:
     first_reads: Mapping[str, int | None]  #: By an array's name, the line that first read it.
     suspicion: Fault | None  #: What would explain a wrong result, though it is no fault in itself.
     work: int  #: What running it took, in the units of `max_work`.
+    varies: bool = False  #: Whether another order of its blocks gives other results.
 
 
 class Module:
@@ -86,6 +87,7 @@ class Module:
         max_work: int = MAX_WORK,
         sms: int = SMS,
         find_nan: bool = False,
+        laggard: str | None = None,
     ) -> Result:
         """Run a kernel on NumPy arrays, in place.
 
@@ -104,9 +106,10 @@ class Module:
             sms: The GPU's SMs, which limit how many blocks can wait for each other.
             find_nan: The result's `suspicion` is the line that made a NaN or an infinity, if one
                 reaches global memory. That is slower.
+            laggard: Run only the order in which the "first" or the "last" block signals last.
         """
         counters = Counters() if count is True else count or None
-        options = Options(check, whole_tiles, max_work, sms, find_nan)
+        options = Options(check, whole_tiles, max_work, sms, find_nan, laggard)
 
         def bound(counters: Counters | None = None) -> Launch:
             launch = Launch(self._code(kernel), grid, block, shared, options, counters)
@@ -119,7 +122,9 @@ class Module:
         except Stop as stop:
             return Result(stop.fault, None, launch.first_reads, launch.suspicion, launch.work)
         counts = counters.totals(launch.shared_bytes) if counters else None
-        return Result(None, counts, launch.first_reads, launch.suspicion, launch.work)
+        return Result(
+            None, counts, launch.first_reads, launch.suspicion, launch.work, launch.varies
+        )
 
 
 def load(ptx: str, source: str | Source = "") -> Module:

@@ -175,3 +175,16 @@ def test_one_such_break_is_left_and_named_only_where_it_hides_code():
     with pytest.raises(InputError, match="no __global__.*Line 2 of kernel.cu has a vertical tab"):
         lk.Kernel(PASTED.replace("N\n__", "N\v__"))
     assert Source(PASTED.replace("\n__", "\n\f\n__")).notes(()) == []
+
+
+def test_cubs_own_operators_outlive_their_removal():
+    source = """#include <cub/cub.cuh>
+    __global__ void top(const float* x, float* y) {
+      __shared__ cub::BlockReduce<float, 32>::TempStorage room;
+      const float most = cub::BlockReduce<float, 32>(room).Reduce(x[threadIdx.x], cub::Max{});
+      if (threadIdx.x == 0) *y = most;
+    }"""
+    task = lk.Task([{}], lambda rng: {"x": rng.random(32, "f4")}, lambda x: {"y": x.max()})
+    x, y = lk.xp.arange(32, dtype="f4"), lk.xp.zeros(1, "f4")
+    lk.Kernel(source, 32, grid=1, task=task)(x=x, y=y)
+    assert y.tolist() == [31]

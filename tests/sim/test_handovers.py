@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import ladderkit as lk
 from ladderkit.compiler import Program
 from ladderkit.device import SIMULATED
 from ladderkit.errors import KernelFault
@@ -179,6 +180,35 @@ def test_a_racing_read_that_is_dropped_is_harmless():
 def test_a_racing_read_that_is_used_is_a_race(how):
     fault = fault_of("clamped", how, step=100)
     assert fault.kind == "race" and "x[i] = value + 3" in fault.code
+
+
+LOOK_BACK = """
+__global__ void scan(const int* x, int* y, volatile int* state, int* tickets) {
+  const int b = atomicAdd(tickets, 1);
+  int before = 0, seen = 0;
+  state[b] = 4 * x[b] + (b ? 1 : 2);  // 1 marks its own part, and 2 the sum of all up to it.
+  for (int j = b - 1; j >= 0 && seen % 4 != 2; --j) {
+    do seen = state[j]; while (!seen);
+    before += seen / 4;
+  }
+  state[b] = 4 * (before + x[b]) + 2;
+  y[b] = before + x[b];
+}"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("", ""), ("while (!seen)", "while (0)"), (" && seen % 4 != 2", "")]
+)
+def test_the_results_of_every_order_are_checked(old, new):
+    task = lk.Task(
+        [{"n": 6}], lambda n: {"x": 1 + np.arange(n, dtype="i4")}, lambda x: {"y": x.cumsum()}
+    )
+    scratch = {"scratch": lambda n: {"state": ((n,), "i4"), "tickets": ((1,), "i4")}}
+    kernel = lk.Kernel(
+        LOOK_BACK.replace(old, new), 1, grid="n", task=task, zeroed=["state", "tickets"], **scratch
+    )
+    verdict = lk.verify(kernel, live=False)
+    assert verdict.ok == (not old) and ("slow to signal" in str(verdict)) == bool(old)
 
 
 NANS = """

@@ -9,6 +9,7 @@ from .nvrtc import include_folders, version
 from .scan import Declaration, Scan, declarations, macros, without_comments, words
 
 _BUILT_IN = set("size_t ptrdiff_t abs fabs fma fmaf fmin fmax printf memcpy".split())  # noqa: SIM905
+_CUB_OPERATORS = {"Sum": "std::plus", "Max": "maximum", "Min": "minimum"}
 _ALGORITHMS = """\
 namespace std {
 template <class T> __device__ constexpr T min(T a, T b) { return b < a ? b : a; }
@@ -95,6 +96,10 @@ def _templates(code: str, missing: set[str]) -> list[str]:
     parts = re.findall(r"\b(Block|Warp)(Reduce|Scan|Load|Store|Exchange)\s*<", code)
     for level, verb in sorted(set(parts)) if "cub" in words(code) else []:
         lines.append(f"#include <cub/{level}/{level}_{verb}.cuh>".lower())
+    if version()[0] >= 13:  # Its CUB has dropped these, which public kernels still use.
+        for name in sorted(set(re.findall(r"\bcub\s*::\s*(Sum|Max|Min)\b", code))):
+            lines.append("#include <cuda/functional>\n#include <cuda/std/functional>")
+            lines.append(f"namespace cub {{ using {name} = ::cuda::{_CUB_OPERATORS[name]}<>; }}")
     lines += [_ALGORITHMS] if from_std & _ALGORITHM_NAMES else []
     at_hand = sorted(from_std & (_BUILT_IN | TYPES.keys()))
     return [*lines, *(f"namespace std {{ using ::{name}; }}" for name in at_hand)]

@@ -59,6 +59,8 @@ def _scope(spent: Spending) -> str:
     unseen = ["caches", "whether all of its work is needed", "whether its grid fills the GPU"]
     if spent.is_dense and not spent.shows_overlap:
         unseen.insert(0, "overlap")
+    if spent.whole.shared_excess_wavefronts and spent.kernel.task.has_mainloop:
+        unseen.insert(0, "bank conflicts outside its loop over K")
     text = (
         f"Looked at: {', '.join(seen)}, spills and arithmetic in double.\n"
         f"Not looked at: {', '.join(unseen)}. Only a GPU can say how fast it is."

@@ -54,6 +54,7 @@ class Simulator:
         device: The GPU whose limits it keeps to, and whose branches it takes.
         total_work: A limit on all its launches together, in ptxsim's units.
         find_nan: A run's `suspicion` is the line that made a NaN or an infinity.
+        laggard: The results are those of the order in which the "first" or "last" block lags.
     """
 
     name = "sim"
@@ -66,9 +67,11 @@ class Simulator:
         device: Device = SIMULATED,
         total_work: int | None = None,
         find_nan: bool = False,
+        laggard: str | None = None,
     ) -> None:
         self.check, self.count, self.device = check, count, device
         self._work_left, self._find_nan = total_work, find_nan
+        self.laggard = laggard
         self._modules: dict[Program, tuple[ptxsim.Module, str]] = {}
 
     def run(self, plan: Plan, arrays: Arrays, numbers: Numbers, whole_tiles: bool = False) -> Run:
@@ -82,6 +85,7 @@ class Simulator:
         memory = _Memory(plan, arrays, numbers)
         for buffer in plan.cleared:
             memory.view(buffer)[...] = 0
+        varies = False  # In any launch
         main, counters = None, ptxsim.Counters() if self.count else None
         for program, grid, block, args, shared in plan.launches:
             if 0 in grid:
@@ -96,7 +100,8 @@ class Simulator:
                     raise
                 message = f"{stop.fault.message}\nThat is in the launch of {program.entry}."
                 raise KernelFault(replace(stop.fault, message=message)) from None
-            main = result if is_main else main
+            main, varies = result if is_main else main, varies or result.varies
+        main = main and replace(main, varies=varies)
         return np.zeros(0) if plan.flags is None else memory.view(plan.flags), main
 
     @our_errors()
@@ -128,6 +133,7 @@ class Simulator:
             max_work=ptxsim.MAX_WORK if self._work_left is None else self._work_left,
             sms=self.device.sms,
             find_nan=self._find_nan,
+            laggard=self.laggard,
         )
         if result.fault:
             raise KernelFault(Fault(**vars(result.fault)))

@@ -14,7 +14,7 @@ import numpy as np
 from ..compiler import compile_simulated
 from ..compiler.scan import Scan
 from ..dims import Shape
-from ..elements import UNITS
+from ..elements import UNITS, precision_of
 from ..errors import Fault, KernelFault, LadderError, quote
 from ..kernel import Kernel
 from ..problems.rounding import roundings
@@ -168,8 +168,10 @@ def _fix(kernel: Kernel, trial: Trial) -> tuple[str, Kernel] | None:
         return _advice(condition, "layout", layout), kernel.replace(task=task)
     if kernel.asked_precision or kernel.precision == "integer" or not trial.error:
         return None
+    others = (output for name, output in found.problem.outputs.items() if name != found.name)
+    explained = {precision_of(output.dtype) for output in others}  # By storing another output
     for precision in roundings(kernel):
-        if trial.error.frobenius < 4 * UNITS[precision]:
+        if precision not in explained and trial.error.frobenius < 4 * UNITS[precision]:
             advice = _advice(f"it rounds to {precision.upper()} on purpose", "precision", precision)
             return advice, kernel.replace(asked_precision=precision)
     return None

@@ -105,11 +105,25 @@ def attempt(kernel: Kernel, backend: Backend, dims: Shape, inputs: str = "random
             beside = None if baseline is None else expected[worst].error(baseline)
             trial = replace(trial, error=errors[worst], cublas=beside)
             if errors[worst].ok:
-                return trial
+                varies = run.simulated and run.simulated.varies
+                return (varies and _in_other_orders(kernel, backend, dims, inputs)) or trial
             found = _mismatch(kernel, backend, problem, run, worst, results[worst], expected[worst])
             return replace(trial, mismatch=found)
         except KernelFault as stop:
             return replace(trial, fault=replace(stop.fault, dims=dims))
+
+
+def _in_other_orders(kernel: Kernel, backend: Backend, dims: Shape, inputs: str) -> Trial | None:
+    """A trial that fails when a block lags. Results that merely round otherwise are right too."""
+    for laggard in ("first", "last"):
+        trial = attempt(kernel, Simulator(device=backend.device, laggard=laggard), dims, inputs)
+        if not trial.ok:
+            remark = (
+                f"It is right while its blocks run in step, but not when the {laggard} is slow to "
+                "signal. Is a wait missing, or a path wrong that only a late block takes?"
+            )
+            return replace(trial, remark=remark)
+    return None
 
 
 def _mismatch(

@@ -14,6 +14,7 @@ from ..ptx.flow import (
     reads_and_writes,
     register_names,
     registers_in,
+    sets_flag,
 )
 from ..ptx.linker import Linked
 from ..ptx.operands import TYPES
@@ -87,8 +88,9 @@ class Code:
             if basic_block.loop and basic_block.loop not in self.mbarrier_waits
         }
         # Where a block that is made to lag is held: before it can signal.
-        self.lag_points = self._with(is_release) or self._with(self._reads_a_signal)
-        self.has_flags = bool(self.lag_points)
+        self.lag_points = self._with(is_release) or self._with(_may_signal)
+        self.reads_signals = bool(self._with(self._reads_a_signal))
+        self.has_flags = self.reads_signals or bool(self._with(is_release))
         self.largest_count = max(set(_counts(instructions)) - set(self.variables), default=0)
         lasting = frozenset().union(*(basic_block.live for basic_block in self.basic_blocks))
         refusals = self._refuse_special_registers()
@@ -159,6 +161,11 @@ class Code:
 @functools.lru_cache(maxsize=32)
 def load_code(ptx: str, kernel: str, source: Source) -> Code:
     return Code(parse(ptx), kernel, source)
+
+
+def _may_signal(instruction: Instruction) -> bool:
+    is_atomic = instruction.opcode in ("atom", "red") and instruction.spaces in ([], ["global"])
+    return is_atomic or sets_flag(instruction)
 
 
 def _counts(instructions: list[Instruction]) -> Iterator[int]:

@@ -43,6 +43,7 @@ _RESIDENT_THREADS = 2**14  # Enough to hide Python's overhead, and few enough to
 _RESIDENT_BYTES = 2**27
 _WAITING_BYTES = 2**31  # For all the blocks that wait for each other
 _MAX_CLUSTER = 8
+LAGGARDS = {"first": 0, "last": -1}  # Among the clusters that are held
 SMS = 132  # The H100's
 _SM_THREADS, _SM_BLOCKS, _SM_SHARED_BYTES = 2048, 32, 233_472  # The most that any GPU has
 
@@ -55,6 +56,7 @@ class Options(NamedTuple):
     max_work: int
     sms: int
     find_nan: bool
+    laggard: str | None
 
 
 class Snapshot:
@@ -62,6 +64,9 @@ class Snapshot:
 
     def __init__(self, arrays: list[Array]) -> None:
         self._saved = [(array, array.copy()) for array in arrays if array.flags.writeable]
+
+    def differs(self) -> bool:
+        return not all(np.array_equal(array, saved) for array, saved in self._saved)
 
     def restore(self) -> None:
         for array, saved in self._saved:
@@ -98,7 +103,10 @@ class Launch:
         self.early_reads = EarlyReads()
         self.handed_over = False  # Some access was safe only thanks to a flag, ticket or lock.
         self.signals = 0  # Stores so far that a waiting loop may be waiting for
-        self.laggard: int | None = None  # Of the clusters that are held, the one that goes last
+        if options.laggard not in (None, *LAGGARDS):
+            raise ArgumentError(f'laggard is "first", "last" or None, not {options.laggard!r}.')
+        self.laggard = LAGGARDS.get(options.laggard or "")  # The held cluster that goes last
+        self.varies = False  # Another order of the blocks gives other results.
         self._started = 0  # Blocks
         self._running: deque[ResidentBlocks] = deque()
         self.work = 0  # The basic blocks' effort, for each thousand resident threads

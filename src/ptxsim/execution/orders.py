@@ -7,10 +7,9 @@ from dataclasses import replace
 
 from ..checks.early_reads import EarlyReads
 from ..errors import Stop
-from .launch import Launch
+from .launch import LAGGARDS, Launch
 
 _MOST_RERUNS = 4  # Each place remembers three readers, so a rerun may bring more to light.
-_LAGGARDS = {"first": 0, "last": -1}
 
 
 def run_in_orders(launch: Launch, fresh: Callable[[], Launch]) -> None:
@@ -20,7 +19,8 @@ def run_in_orders(launch: Launch, fresh: Callable[[], Launch]) -> None:
         return
     start = launch.snapshot()
     launch.run()
-    has_order = launch.handed_over and launch.shape.blocks > launch.shape.cluster
+    has_order = launch.laggard is None and launch.shape.blocks > launch.shape.cluster
+    has_order &= launch.handed_over or launch.code.reads_signals
     if not (launch.early_reads.first_new or has_order):
         return
     end = launch.snapshot()
@@ -41,13 +41,14 @@ def run_in_orders(launch: Launch, fresh: Callable[[], Launch]) -> None:
             raise Stop(early_reads.first_new.fault)
 
     try:
-        follow(None, launch.early_reads)
-        for name, laggard in _LAGGARDS.items() if has_order else ():
+        follow(launch.laggard, launch.early_reads)
+        for name, laggard in LAGGARDS.items() if has_order else ():
             try:
                 rerun(laggard, early_reads := EarlyReads())
                 follow(laggard, early_reads)
+                launch.varies |= end.differs()
             except Stop as stop:
-                when = f"This shows when blocks are slow to their fences, the {name} most of all."
+                when = f"This shows when blocks are slow to signal, the {name} most of all."
                 raise Stop(replace(stop.fault, message=f"{stop.fault.message}\n{when}")) from None
     finally:
         end.restore()

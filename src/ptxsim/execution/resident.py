@@ -60,7 +60,7 @@ class ResidentBlocks:
         self._polling: dict[BasicBlock, Group] = {}
         self._asides: dict[BasicBlock, tuple[int, int]] = {}  # The work and signals then, by loop
         self._lagging: dict[BasicBlock, Group] = {}
-        self._laggard_is_left = False
+        self._laggard_left_at: set[BasicBlock] = set()
         self._have_looked = False  # Those who poll have had a turn since blocks were last let go.
         self.idle_polls = 0  # Tests of an mbarrier since anybody last got anywhere.
         self._have_polled = False
@@ -118,15 +118,17 @@ class ResidentBlocks:
         return True
 
     def _let_lagging_go(self) -> None:
-        """By turns: all but the laggard's cluster, and all."""
+        """At each place, by turns: all but the laggard's cluster, and all."""
         clusters = np.arange(self.size) // self.launch.shape.cluster_size
-        held = np.unique(np.concatenate([clusters[group.ids] for group in self._lagging.values()]))
-        self._laggard_is_left = not self._laggard_is_left and len(held) > 1
-        going = (clusters != held[self.launch.laggard]) | (not self._laggard_is_left)
+        left_at, self._laggard_left_at = self._laggard_left_at, set()
         for basic_block in list(self._lagging):
-            passing, staying = self._lagging.pop(basic_block).split(going)
+            group = self._lagging.pop(basic_block)
+            held = np.unique(clusters[group.ids])
+            all_go = basic_block in left_at or len(held) == 1
+            passing, staying = group.split((clusters != held[self.launch.laggard]) | all_go)
             if staying:
                 self._lagging[basic_block] = staying
+                self._laggard_left_at.add(basic_block)
             if passing and self.barriers.admit(basic_block, passing):
                 self.run_basic_block(basic_block, passing)
 

@@ -78,6 +78,13 @@ def is_release(instruction: Instruction) -> bool:
     return instruction.opcode in ("membar", "fence") and bool(modifiers & {"gl", "gpu", "sys"})
 
 
+def sets_flag(instruction: Instruction) -> bool:
+    """Whether it is an atomic store or an exchange, which another block may see."""
+    modifiers = set(instruction.modifiers)
+    is_store = instruction.opcode == "st" and bool(modifiers & {"volatile", "relaxed"})
+    return (is_store or "exch" in modifiers) and instruction.spaces in ([], ["global"])
+
+
 def arrange(body: list[Instruction | str]) -> list[BasicBlock]:
     """The basic blocks that can be reached, in the order in which to prefer them."""
     entry = _cut(body)
@@ -92,8 +99,8 @@ def _cut(body: list[Instruction | str]) -> BasicBlock:
     basic_blocks, labels = [BasicBlock()], {}
     for item in body:
         waits = isinstance(item, Instruction) and item.opcode in _WAITERS
-        releases = isinstance(item, Instruction) and is_release(item)
-        if isinstance(item, str) or waits or releases or basic_blocks[-1].jump:
+        signals = isinstance(item, Instruction) and (is_release(item) or sets_flag(item))
+        if isinstance(item, str) or waits or signals or basic_blocks[-1].jump:
             basic_blocks.append(BasicBlock())
         if isinstance(item, str):
             labels[item] = basic_blocks[-1]
