@@ -85,7 +85,7 @@ class Simulator:
         memory = _Memory(plan, arrays, numbers)
         for buffer in plan.cleared:
             memory.view(buffer)[...] = 0
-        varies = False  # In any launch
+        results = []
         main, counters = None, ptxsim.Counters() if self.count else None
         for program, grid, block, args, shared in plan.launches:
             if 0 in grid:
@@ -100,8 +100,9 @@ class Simulator:
                     raise
                 message = f"{stop.fault.message}\nThat is in the launch of {program.entry}."
                 raise KernelFault(replace(stop.fault, message=message)) from None
-            main, varies = result if is_main else main, varies or result.varies
-        main = main and replace(main, varies=varies)
+            results.append(result)
+            main = result if is_main else main
+        main = main and replace(main, varies=any(result.varies for result in results))
         return np.zeros(0) if plan.flags is None else memory.view(plan.flags), main
 
     @our_errors()
