@@ -26,6 +26,7 @@ from ladderkit.workspace.notebooks import code_hash, short_hash
 ROOT = Path(__file__).resolve().parents[1]
 TAG = "recorded"  # Of the cell that states the card and date, and the stamp's key in the metadata.
 BENCH = "bench"
+RESULTS = "results"  # It shows the benchmarks' measurements beside its own.
 LADDER_PLOT = "book/_static/ladder.svg"  # For the README and the landing page.
 
 # Markup and drawings vary with the libraries' versions, and a picture's `alt` says what it shows.
@@ -94,7 +95,7 @@ def _replayed(notebook: NotebookNode, path: Path, root: Path) -> list[str]:
     """A hash for each code cell, of what it says in the simulator. _build/ remembers the last."""
     # A chapter with measurements replays its own, so that recording another cannot change it.
     folder = measurements(root, path.stem)
-    folder = folder if folder.is_dir() else folder.parent
+    folder = folder if folder.is_dir() and path.stem != RESULTS else folder.parent
     code = [*root.glob("src/**/*.py"), *root.glob("tools/*.py"), *root.glob("kernels/**/*.*")]
     inputs = short_hash([code_hash(notebook), _folder_hash(folder), _files_hash(code)])
     memo = root / "_build/replayed" / path.stem
