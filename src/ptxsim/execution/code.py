@@ -82,15 +82,16 @@ class Code:
             for instruction in basic_block.instructions
             if not {"test_wait", "try_wait"}.isdisjoint(instruction.modifiers)
         }
+        readers, releases = self._with(self._reads_a_signal), self._with(is_release)
         self.global_polls = {
             basic_block.loop
-            for basic_block in self._with(self._reads_a_signal)
+            for basic_block in readers
             if basic_block.loop and basic_block.loop not in self.mbarrier_waits
         }
         # Where a block that is made to lag is held: before it can signal.
-        self.lag_points = self._with(is_release) or self._with(_may_signal)
-        self.reads_signals = bool(self._with(self._reads_a_signal))
-        self.has_flags = self.reads_signals or bool(self._with(is_release))
+        self.lag_points = releases or self._with(_may_signal)
+        self.reads_signals = bool(readers)
+        self.has_flags = bool(readers or releases)
         self.largest_count = max(set(_counts(instructions)) - set(self.variables), default=0)
         lasting = frozenset().union(*(basic_block.live for basic_block in self.basic_blocks))
         refusals = self._refuse_special_registers()
