@@ -7,6 +7,7 @@
 #include <mma.h>
 
 #include "async_copy.cuh"
+#include "overlap.cuh"
 #include "scaling.cuh"
 
 #ifndef BM
@@ -125,7 +126,9 @@ __device__ void epilogue(Accumulators& acc, float* staging, float* C, int M, int
 extern "C" __global__ void __launch_bounds__(THREADS)
     sgemm_split(const half* A_hi, const half* A_lo, const half* B_hi, const half* B_lo, float* C,
                 int M, int K, int N, int lda, int ldb, const unsigned* a_amax,
-                const unsigned* b_amax) {
+                const unsigned* b_amax, const int* guard_flag) {
+  overlap_launches();
+  if (*guard_flag) return;  // The fallback will compute C.
   extern __shared__ Tiles tiles[];
   Accumulators acc[WM / 16][WN / 16];
   for (auto& row : acc)

@@ -11,6 +11,7 @@
 constexpr int BN = 128;  // At this width, three sets of accumulators take 192 registers a thread.
 
 #include "hopper_pipeline.cuh"
+#include "overlap.cuh"
 #include "scaling.cuh"
 
 struct Tiles {
@@ -69,26 +70,38 @@ __device__ void multiply_tiles(const Tiles& tiles, int consumer, float (&large)[
   wait_for_sums<0>(small);
 }
 
-__device__ void epilogue(const float (&large)[BN / 2], const float (&small)[BN / 2], float* C,
-                         int M, int N, int top, int left, const unsigned* __restrict__ a_amax,
-                         const unsigned* __restrict__ b_amax) {
-  // Past an edge, any scale will do. Not branching lets all these reads start at once.
-  float acc[BN / 2];
+// A consumer warp's staging buffer: 8 rows of C, padded against bank conflicts.
+using Rows = float[8][BN + 8];
+
+// A lane's accumulators are pairs of columns. Stored as they are, they would fill only parts of
+// sectors unless N is a multiple of 8. So they pass through shared memory, and leave in whole rows.
+__device__ void epilogue(const float (&large)[BN / 2], const float (&small)[BN / 2], Rows& rows,
+                         float* C, int M, int N, int top, int left, const unsigned* a_amax,
+                         const unsigned* b_amax) {
+  const int lane = threadIdx.x % 32, first_row = top + sum_row(0) / 16 * 16;
+  // Past an edge, any scale will do. Lane i fetches that of the warp's row i.
+  const int row_shifts = shift_for(a_amax[min(first_row + lane % 16, M - 1)]);
+  int col_shift[BN / 32];
+  for (int j = 0; j < BN / 32; ++j)
+    col_shift[j] = shift_for(b_amax[min(left + 32 * j + lane, N - 1)]);
+
 #pragma unroll
-  for (int i = 0; i < BN / 2; ++i)
-    acc[i] =
-        unscale(large[i] + small[i] / LO_SCALE, shift_for(a_amax[min(top + sum_row(i), M - 1)]),
-                shift_for(b_amax[min(left + sum_col(i), N - 1)]));
+  for (int part = 0; part < 2; ++part) {
+    __syncwarp();
 #pragma unroll
-  for (int i = 0; i < BN / 2; i += 2) {
-    const int row = top + sum_row(i), col = left + sum_col(i);
-    if (row >= M || col >= N) continue;
-    float* c = &C[row * N + col];
-    if (N % 2 == 0) {
-      *reinterpret_cast<float2*>(c) = {acc[i], acc[i + 1]};
-    } else {
-      c[0] = acc[i];
-      if (col + 1 < N) c[1] = acc[i + 1];
+    for (int i = 2 * part; i < BN / 2; i += 4)
+      *(float2*)&rows[sum_row(i) % 8][sum_col(i)] = {large[i] + small[i] / LO_SCALE,
+                                                     large[i + 1] + small[i + 1] / LO_SCALE};
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int row = first_row + 8 * part + i;
+      const int row_shift = __shfl_sync(0xffffffff, row_shifts, 8 * part + i);
+      float* c = C + size_t(row) * N + left + lane;
+      for (int j = 0; j < BN / 32; ++j) {
+        const float value = unscale(rows[i][32 * j + lane], row_shift, col_shift[j]);
+        if (row < M && left + 32 * j + lane < N) c[32 * j] = value;
+      }
     }
   }
 }
@@ -96,9 +109,11 @@ __device__ void epilogue(const float (&large)[BN / 2], const float (&small)[BN /
 extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTER_OF(CLUSTER)
     sgemm_hopper_split(const __grid_constant__ SplitMaps A, const __grid_constant__ SplitMaps B,
                        float* C, int M, int K, int N, const unsigned* a_amax,
-                       const unsigned* b_amax) {
+                       const unsigned* b_amax, const int* guard_flag) {
   extern __shared__ Box memory[];
   Pipeline<Tiles>& pipeline = Pipeline<Tiles>::create(memory);
+  overlap_launches();
+  if (*guard_flag) return;  // The fallback will compute C.
   const int k_begin = slice_start(K, blockIdx.z), k_end = slice_start(K, blockIdx.z + 1);
   const int warpgroup = this_warpgroup();
   if (warpgroup == 0) {
@@ -107,6 +122,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTER_OF(CLUSTER)
   } else {
     grow_registers_to<232>();
     const int consumer = warpgroup - 1;
+    Rows* staging = reinterpret_cast<Rows*>(&pipeline + 1);
     unsigned t = 0;
     for_each_tile(M, N, [&](int top, int left) {
       float large[BN / 2] = {}, small[BN / 2] = {};
@@ -114,8 +130,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTER_OF(CLUSTER)
         multiply_tiles(pipeline.consumer_wait(t), consumer, large, small);
         pipeline.consumer_release(t);
       }
-      epilogue(large, small, C + size_t(blockIdx.z) * M * N, M, N, top + consumer * BOX, left,
-               a_amax, b_amax);
+      epilogue(large, small, staging[threadIdx.x / 32 - 4], C + size_t(blockIdx.z) * M * N, M, N,
+               top + consumer * BOX, left, a_amax, b_amax);
     });
   }
   sync_cluster();  // A block must outlive its neighbour's last arrival at its barriers.

@@ -2,6 +2,7 @@
 // splits its floats into two TF32 values, in its own registers. For any M, K and N, from sm_80.
 
 #include "async_copy.cuh"
+#include "overlap.cuh"
 #include "slices.cuh"
 
 #ifndef BM
@@ -16,9 +17,13 @@
 #ifndef STAGES
 #define STAGES 3  // K-tiles in shared memory at once
 #endif
+#ifndef GROUPS
+#define GROUPS 1  // Groups of warps that divide K: split-K inside the block
+#endif
 
 constexpr int BK = 32, WN = 32;
-constexpr int THREADS = 32 * (BM / WM) * (BN / WN);
+constexpr int THREADS = 32 * (BM / WM) * (BN / WN);  // In one group
+constexpr int BLOCK = THREADS * GROUPS;
 static_assert(WM % 16 == 0, "WM must be a multiple of 16");
 static_assert(BM % WM == 0 && BN % WN == 0, "BM must be a multiple of WM, and BN of 32");
 static_assert(STAGES >= 2, "STAGES must be at least 2");
@@ -46,15 +51,17 @@ struct Tiles {
   Tile<BK, BN, false> b;
 };
 
+extern __shared__ Tiles shared_tiles[];  // STAGES for each group
+__device__ unsigned group() { return GROUPS > 1 ? threadIdx.y : 0; }
+__device__ unsigned thread_in_block() { return group() * THREADS + threadIdx.x; }
+
 // A lane's accumulators: every 8th row of the warp tile, and 8 neighbouring columns.
 using Accumulators = float[WM / 8][8];
-__device__ unsigned group_id() { return threadIdx.x % 32 / 4; }
-__device__ unsigned lane_in_group() { return threadIdx.x % 4; }
+__device__ unsigned quad() { return threadIdx.x % 32 / 4; }
+__device__ unsigned lane_in_quad() { return threadIdx.x % 4; }
 __device__ unsigned warp_col() { return threadIdx.x / 32 % (BN / WN) * WN; }
-__device__ unsigned acc_row(int i) {
-  return threadIdx.x / 32 / (BN / WN) * WM + 8 * i + group_id();
-}
-__device__ unsigned acc_col(int j) { return warp_col() + 8 * lane_in_group() + j; }
+__device__ unsigned acc_row(int i) { return threadIdx.x / 32 / (BN / WN) * WM + 8 * i + quad(); }
+__device__ unsigned acc_col(int j) { return warp_col() + 8 * lane_in_quad() + j; }
 
 // Tensor Cores lose bits of subnormals. Multiplied by this, which is free, no float is subnormal.
 constexpr float SCALE = 0x1p23f;
@@ -97,14 +104,14 @@ __device__ void multiply_tiles(Tiles& tiles, Accumulators& acc) {
   Split a[2][8], b[8][4];
 #pragma unroll
   for (int k = 0; k < 8; ++k) {
-    const Float4 four = tiles.b.four(8 * lane_in_group(), warp_col() + 4 * group_id(), k);
+    const Float4 four = tiles.b.four(8 * lane_in_quad(), warp_col() + 4 * quad(), k);
     for (int j = 0; j < 4; ++j) b[k][j] = split(four.x[j]);
   }
 #pragma unroll
   for (int i = 0; i < WM / 8; i += 2) {
     for (int row = 0; row < 2; ++row)
       for (int k = 0; k < 8; k += 4) {
-        const Float4 four = tiles.a.four(acc_row(0), 8 * lane_in_group() + k, 8 * (i + row));
+        const Float4 four = tiles.a.four(acc_row(0), 8 * lane_in_quad() + k, 8 * (i + row));
         for (int e = 0; e < 4; ++e) a[row][k + e] = split(four.x[e]);
       }
     float fresh[4][4] = {};
@@ -136,63 +143,90 @@ __device__ void load_tile(Tile<HEIGHT, WIDTH, IS_A>& tile, const float* matrix, 
   constexpr int ACROSS = WIDTH / FLOATS, DOWN = THREADS / ACROSS;
   static_assert(HEIGHT % DOWN == 0, "each tile must divide evenly among the threads");
   const int y = threadIdx.x / ACROSS, x = threadIdx.x % ACROSS * FLOATS;
-  const float* first = matrix + size_t(top + y) * cols + left + x;
+  const float* from = matrix + size_t(top + y) * cols + left + x;
+  const int rows_left = left + x < cols ? rows - top - y : 0;
 #pragma unroll
-  for (int i = 0; i < HEIGHT; i += DOWN)
-    copy_async<4 * FLOATS>(tile.at(y + i, x), first + unsigned(i) * cols,
-                           top + y + i < rows && left + x < cols);
+  for (int i = 0; i < HEIGHT; i += DOWN, from += size_t(DOWN) * cols)
+    copy_async<4 * FLOATS>(tile.at(y + i, x), from, i < rows_left);
 }
 
 // The mainloop for the tile of C at (top, left), over this block's slice of K.
 template <int A_FLOATS, int B_FLOATS, bool IN_FP32 = false>
 __device__ __forceinline__ void multiply(const float* A, const float* B, Accumulators& acc, int M,
                                          int K, int N, int top, int left) {
-  extern __shared__ Tiles tiles[];
+  Tiles* tiles = shared_tiles + group() * STAGES;
   const int k_begin = slice_start<BK>(K, blockIdx.z), k_end = slice_start<BK>(K, blockIdx.z + 1);
+  const int own = group() * BK, step = GROUPS * BK;  // The groups take K-tiles in turn.
   auto start_loading = [&](int stage, int k0) {
-    if (k0 < k_end) {
-      load_tile<A_FLOATS>(tiles[stage].a, A, M, K, top, k0);
-      load_tile<B_FLOATS>(tiles[stage].b, B, K, N, k0, left);
+    if (k0 + own < k_end) {
+      load_tile<A_FLOATS>(tiles[stage].a, A, M, K, top, k0 + own);
+      load_tile<B_FLOATS>(tiles[stage].b, B, K, N, k0 + own, left);
     }
     commit_copies();
   };
 
   for (auto& row : acc)
     for (float& sum : row) sum = 0.0f;
-  for (int stage = 0; stage < STAGES - 1; ++stage) start_loading(stage, k_begin + stage * BK);
-  for (int k0 = k_begin, stage = 0, spare = STAGES - 1; k0 < k_end; k0 += BK) {
+  for (int stage = 0; stage < STAGES - 1; ++stage) start_loading(stage, k_begin + stage * step);
+  for (int k0 = k_begin, stage = 0, spare = STAGES - 1; k0 < k_end; k0 += step) {
     wait_for_copies<STAGES - 2>();
     __syncthreads();  // K-tile t has arrived, and nobody is still reading K-tile t - 1.
-    start_loading(spare, k0 + (STAGES - 1) * BK);
-    IN_FP32 ? multiply_in_fp32(tiles[stage], acc) : multiply_tiles(tiles[stage], acc);
+    start_loading(spare, k0 + (STAGES - 1) * step);
+    if (k0 + own < k_end)
+      IN_FP32 ? multiply_in_fp32(tiles[stage], acc) : multiply_tiles(tiles[stage], acc);
     spare = stage;
     stage = stage == STAGES - 1 ? 0 : stage + 1;
   }
 }
 
-__device__ void epilogue(const Accumulators& acc, float* C, int M, int N, int top, int left) {
+using CTile = Tile<BM, BN, true>;
+
+// Add up the groups' tiles, and store the sum with neighbouring lanes at neighbouring addresses.
+template <int FLOATS>
+__device__ void store_tile(CTile* of_group, float* C, int M, int N, int top, int left) {
+  struct alignas(4 * FLOATS) Floats {
+    float x[FLOATS];
+  };
+  constexpr int ACROSS = FLOATS == 1 ? 32 : BN / 4, DOWN = BLOCK / ACROSS;
+  const unsigned y = thread_in_block() / ACROSS, x = thread_in_block() % ACROSS * FLOATS;
 #pragma unroll
-  for (int i = 0; i < WM / 8; ++i)
+  for (int i = 0; i < BM; i += DOWN) {
+    if (BM % DOWN && y + i >= BM) break;
+    float* c = C + size_t(top + y + i) * N + left + x;
 #pragma unroll
-    for (int j = 0; j < 8; j += 4) {
-      const int row = top + acc_row(i), col = left + acc_col(j);
-      const float* four = &acc[i][j];
-      if (row >= M || col >= N) continue;
-      if (N % 4 == 0)
-        *(Float4*)&C[row * N + col] = {{four[0], four[1], four[2], four[3]}};
-      else
-        for (int e = 0; e < 4; ++e)
-          if (col + e < N) C[row * N + col + e] = four[e];
+    for (int j = 0; j < BN; j += ACROSS * FLOATS) {
+      Floats sum = *(Floats*)of_group[0].at(y + i, x + j);
+      for (int g = 1; g < GROUPS; ++g) {
+        const Floats part = *(Floats*)of_group[g].at(y + i, x + j);
+        for (int e = 0; e < FLOATS; ++e) sum.x[e] += part.x[e];
+      }
+      if (top + y + i < M && left + x + j < N) *(Floats*)(c + j) = sum;
     }
+  }
 }
 
-// The grid's x counts tiles row by row. Each block says in `fell_back` whether it had to use FP32.
-extern "C" __global__ void __launch_bounds__(THREADS)
-    sgemm_tf32_split(const float* A, const float* B, float* C, int M, int K, int N,
-                     int* fell_back) {
+// Straight from the accumulators, a warp's store would fill only a part of each sector. So the
+// tile passes through the shared memory that the mainloop has finished with.
+__device__ void epilogue(const Accumulators& acc, float* C, int M, int N, int top, int left) {
+  CTile* of_group = reinterpret_cast<CTile*>(shared_tiles);
+#pragma unroll
+  for (int i = 0; i < WM / 8; ++i)
+    for (int j = 0; j < 8; j += 4)
+      *(Float4*)of_group[group()].at(
+          acc_row(i), acc_col(j)) = {{acc[i][j], acc[i][j + 1], acc[i][j + 2], acc[i][j + 3]}};
+  __syncthreads();
+  if (N % 4 == 0)
+    store_tile<4>(of_group, C, M, N, top, left);
+  else
+    store_tile<1>(of_group, C, M, N, top, left);
+}
+
+// One tile of C, counted row by row. Returns whether the block had to use FP32.
+__device__ __forceinline__ bool multiply_block(const float* A, const float* B, float* C, int M,
+                                               int K, int N, unsigned tile) {
   __builtin_assume(threadIdx.x < THREADS);  // Lets the compiler fold the swizzle's arithmetic.
   const int across = (N + BN - 1) / BN;
-  const int top = blockIdx.x / across * BM, left = blockIdx.x % across * BN;
+  const int top = tile / across * BM, left = tile % across * BN;
 
   Accumulators acc;
   if (K % 4 == 0 && N % 4 == 0)  // Only then does every row start on a 16-byte boundary.
@@ -209,7 +243,20 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   for (auto& row : acc)
     for (float sum : row) zero += 0.0f * sum;
   const bool not_finite = __syncthreads_or(zero != 0.0f);
-  if (not_finite) multiply<1, 1, true>(A, B, acc, M, K, N, top, left);
-  if (threadIdx.x == 0) fell_back[blockIdx.z * gridDim.x + blockIdx.x] = not_finite;
+  if (not_finite) {
+    multiply<1, 1, true>(A, B, acc, M, K, N, top, left);
+    __syncthreads();
+  }
   epilogue(acc, C + size_t(blockIdx.z) * M * N, M, N, top, left);
+  return not_finite;
 }
+
+#ifndef WITHOUT_ENTRY  // support/fallback_tf32.cu has an entry of its own.
+extern "C" __global__ void __launch_bounds__(BLOCK)
+    sgemm_tf32_split(const float* A, const float* B, float* C, int M, int K, int N,
+                     int* fell_back) {
+  overlap_launches();
+  const bool in_fp32 = multiply_block(A, B, C, M, K, N, blockIdx.x);
+  if (thread_in_block() == 0) fell_back[blockIdx.z * gridDim.x + blockIdx.x] = in_fp32;
+}
+#endif

@@ -2,6 +2,7 @@
 // times, and shared memory gains nothing. So read it once, straight into registers, with many
 // loads in flight. A block's threads divide K, and the epilogue adds up their accumulators.
 
+#include "overlap.cuh"
 #include "slices.cuh"
 
 #ifndef BM
@@ -20,6 +21,7 @@
 constexpr int TN = BN < 4 ? BN : 4;         // Columns of C for one thread
 constexpr int ACROSS = BN / TN;             // Threads side by side. The rest divide K.
 constexpr int STEP = 4 * THREADS / ACROSS;  // Values of k in a step: 4 for each thread
+constexpr bool B_IS_LARGE = BN >= 16;       // A narrower tile is for a large A.
 static_assert(128 % BN == 0, "BN must be a power of two, up to 128");
 static_assert(THREADS % 32 == 0, "THREADS must be a multiple of 32");
 
@@ -29,12 +31,17 @@ struct alignas(4 * COUNT) Floats {
 };
 
 // COUNT neighbours in a row, or zeros outside it. VECTORIZED says that one load can fetch them.
-template <int COUNT, bool VECTORIZED>
+// ONCE says that they will not be needed again: __ldcs then spares the caches.
+template <int COUNT, bool VECTORIZED, bool ONCE>
 __device__ Floats<COUNT> load(const float* matrix, int ld, int row, int rows, int col, int cols) {
   const float* first = matrix + size_t(row) * ld + col;
   Floats<COUNT> values = {};
-  if (VECTORIZED && row < rows && col < cols)
-    values = *reinterpret_cast<const Floats<COUNT>*>(first);
+  if (VECTORIZED && row < rows && col < cols) {
+    if constexpr (ONCE && COUNT == 4)
+      reinterpret_cast<float4&>(values) = __ldcs(reinterpret_cast<const float4*>(first));
+    else
+      values = *reinterpret_cast<const Floats<COUNT>*>(first);
+  }
   for (int j = 0; j < COUNT; ++j)
     if (!VECTORIZED && row < rows && col + j < cols) values.x[j] = first[j];
   return values;
@@ -52,8 +59,10 @@ __device__ void multiply(const float* A, const float* B, float (&acc)[BM][TN], i
 #pragma unroll
     for (int s = 0; s < AHEAD; ++s) {
       const int k = k0 + s * STEP;
-      for (int i = 0; i < BM; ++i) a[s][i] = load<4, VECTORIZED_A>(A, K, top + i, M, k, k_end);
-      for (int e = 0; e < 4; ++e) b[s][e] = load<TN, VECTORIZED_B>(B, N, k + e, k_end, col, N);
+      for (int i = 0; i < BM; ++i)
+        a[s][i] = load<4, VECTORIZED_A, !B_IS_LARGE>(A, K, top + i, M, k, k_end);
+      for (int e = 0; e < 4; ++e)
+        b[s][e] = load<TN, VECTORIZED_B, B_IS_LARGE>(B, N, k + e, k_end, col, N);
     }
 #pragma unroll
     for (int s = 0; s < AHEAD; ++s)
@@ -90,6 +99,7 @@ __device__ void epilogue(float (&acc)[BM][TN], float* C, int M, int N, int top, 
 extern "C" __global__ void __launch_bounds__(THREADS)
     sgemm_matvec(const float* __restrict__ A, const float* __restrict__ B, float* C, int M, int K,
                  int N) {
+  overlap_launches();
   const int across = (N + BN - 1) / BN;
   const int top = blockIdx.x / across * BM, left = blockIdx.x % across * BN;
   const int col = left + threadIdx.x % ACROSS * TN;

@@ -1,4 +1,4 @@
-// warp_tiled as a fallback. It is launched after every guarded Tensor Core GEMM, and returns at
+// warp_tiled as a fallback. It is launched after a guarded Tensor Core GEMM, and returns at
 // once unless the guard has set its flag. That way the host never has to wait to read the flag.
 
 #define WITHOUT_ENTRY

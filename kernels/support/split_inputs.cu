@@ -4,7 +4,9 @@
 
 #include <cuda_fp16.h>
 
+#include "../overlap.cuh"
 #include "../scaling.cuh"
+#include "forecast.cuh"
 
 struct alignas(16) Float4 {
   float x[4];
@@ -26,7 +28,7 @@ __device__ void split_four(const Float4& four, const float (&scale)[4], half* to
     const float x = four.x[j] * scale[j];
     hi[j] = __float2half(x);
     lo[j] = __float2half((x - __half2float(hi[j])) * LO_SCALE);
-    subnormals[j] += four.x[j] != 0.0f && fabsf(x) < SMALLEST_NORMAL_HALF;
+    subnormals[j] += is_subnormal(four.x[j], scale[j]);
   }
   *reinterpret_cast<uint2*>(to_hi) = *reinterpret_cast<uint2*>(hi);
   *reinterpret_cast<uint2*>(to_lo) = *reinterpret_cast<uint2*>(lo);
@@ -35,14 +37,15 @@ __device__ void split_four(const Float4& four, const float (&scale)[4], half* to
 // One block for each row of A. It reads the row twice, the second time from the cache.
 extern "C" __global__ void split_rows(const float* A, half* hi, half* lo, int K, int ld,
                                       unsigned* amax_of, int* subnormals_of, int* b_lines, int N,
-                                      int* verdict) {
+                                      Findings* findings) {
   __shared__ unsigned amax_of_warp[32];
+  overlap_launches();
   const int row = blockIdx.x, lane = threadIdx.x % 32;
 
   // This launch comes first, so it clears what the later ones count in. A memset would take as long
   // as a launch.
   if (threadIdx.x == 0) subnormals_of[row] = 0;
-  if (row == 0 && threadIdx.x < 2) verdict[threadIdx.x] = 0;
+  if (row == 0 && threadIdx.x == 0) *findings = {};
   const size_t threads = size_t(gridDim.x) * blockDim.x;
   for (size_t i = size_t(row) * blockDim.x + threadIdx.x; i < 2ull * N; i += threads)
     b_lines[i] = 0;
@@ -74,6 +77,7 @@ constexpr int ROWS_EACH = 8;
 
 extern "C" __global__ void column_amax(const float* B, int K, int N, unsigned* amax_of) {
   __shared__ unsigned found[8][128];
+  overlap_launches();
   const int across = (N + 127) / 128, left = blockIdx.x % across * 128;
   const int top = (blockIdx.x / across * 8 + threadIdx.y) * ROWS_EACH;
 
@@ -95,8 +99,15 @@ extern "C" __global__ void column_amax(const float* B, int K, int N, unsigned* a
   atomicMax(&amax_of[left + n], amax);
 }
 
+// Its first blocks make the guard's forecast, which spares that a launch of its own.
 extern "C" __global__ void split_columns(const float* B, half* hi, half* lo, int K, int N, int ld,
-                                         const unsigned* amax_of, int* subnormals_of) {
+                                         const unsigned* amax_of, int* subnormals_of,
+                                         const float* A, int M, const unsigned* a_amax,
+                                         const int* a_subnormals, Findings* findings) {
+  overlap_launches();
+  if (blockIdx.x < samples_for(M))
+    return forecast(A, B, M, K, N, a_amax, a_subnormals, amax_of, findings);
+
   // Backwards, to begin with the rows that column_amax has just left in the cache.
   const int block = gridDim.x - 1 - blockIdx.x, across = (N + 127) / 128;
   const int col = block % across * 128 + 4 * threadIdx.x;

@@ -5,7 +5,20 @@ import sys
 from typing import Any
 
 from . import sim
-from .api import benchmark, diff, measure, occupancy, profile, ptx, sass, sgemm, show, trace, verify
+from .api import (
+    benchmark,
+    diff,
+    estimates,
+    measure,
+    occupancy,
+    profile,
+    ptx,
+    sass,
+    sgemm,
+    show,
+    trace,
+    verify,
+)
 from .benchmarking import ALL_SHAPES, SUITE, Benchmark, random_operands
 from .benchmarking.timing import time_call, time_loop
 from .cli import magic as _magic
@@ -46,6 +59,7 @@ __all__ = [
     "cublas_gemm",
     "current_device",
     "diff",
+    "estimates",
     "grade",
     "measure",
     "mystery",

@@ -7,11 +7,12 @@ from . import benchmarking, tracing, verification
 from .benchmarking import Benchmark, profiling, recording
 from .benchmarking.benchmark import DEFAULT_DIMS, timed_device
 from .device import Device
-from .dims import Dims
+from .dims import Dims, check_dims
 from .elements import HALF, Array
 from .inspection import disassembly, listing
 from .inspection import occupancy as fitting
 from .kernel import Kernel
+from .ladder import auto, costs
 from .ladder.names import as_kernel, rung
 from .ladder.sgemm import directly, product
 from .ladder.table import LADDER, RUNGS
@@ -40,6 +41,15 @@ def sgemm(
         if c is not None:
             return c
     return product(a, b, rung, stream, out)
+
+
+def estimates(dims: Dims, device: Device | str | None = None) -> list[costs.Estimate]:
+    """What `auto`'s cost model expects of each of its candidates, the fastest first.
+
+    `auto` runs the first. By default `device` is yours, `lk.card()`. Nothing is run or timed.
+    """
+    device = backends.card(device)
+    return costs.estimates(auto.candidates(device), check_dims(dims), device)
 
 
 def verify(k: Kernel | str, dims: object = None, *, live: bool = True) -> verification.Verdict:
@@ -101,7 +111,7 @@ def show(source: Kernel | str | Path, function: listing.Names = None) -> listing
 def diff(
     a: Kernel | str | Path, b: Kernel | str | Path, function: listing.Names = None, context: int = 2
 ) -> listing.Listing:
-    """What changes from `a` to `b`: `diff("register_tiled", "bank_free", ["Tiles", "patch_col"])`.
+    """What changes from `a` to `b`: `diff("register_tiled", "bank_free", ["Tiles", "acc_col"])`.
 
     The arguments are as for `show`. Each change has `context` lines around it. Removed lines carry
     their numbers in `a`, and the rest their numbers in `b`.

@@ -118,6 +118,8 @@ class Launch(NamedTuple):
     block: tuple[int, ...]
     args: tuple[Argument, ...]
     shared: int = 0
+    # It may start before the launch ahead of it ends, for it waits as kernels/overlap.cuh does.
+    overlaps: bool = False
 
 
 class Guard(NamedTuple):
@@ -169,11 +171,12 @@ class Plan:
         args: Sequence[Argument | int],
         shared: int = 0,
         main: bool = False,
+        overlaps: bool = False,
     ) -> None:
         if main:
             self.main = len(self.launches)
         typed = tuple(np.int32(arg) if isinstance(arg, int) else arg for arg in args)
-        self.launches.append(Launch(program, grid, block, typed, shared))
+        self.launches.append(Launch(program, grid, block, typed, shared, overlaps))
 
     def __getstate__(self) -> dict[str, object]:
         """Another process needs only the launches. A kernel's functions would not pickle."""

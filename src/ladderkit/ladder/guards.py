@@ -18,6 +18,8 @@ REASONS = {
     4: "the inputs hold NaN or infinity",
 }
 VALUES_EACH = 16  # Of a row of A, for one thread that splits it.
+SAMPLES = 64  # Elements of C, each in another row, that forecast.cuh computes
+FINDINGS = 5  # The fields of that struct in doubt.cuh
 DOUBTS_ALLOWED = 1024  # The audit recomputes at most one element of C in this many.
 
 
@@ -67,29 +69,32 @@ def _leading_dimension(width: int) -> int:
 
 
 def split_inputs(plan: Plan, A: Buffer, B: Buffer) -> tuple[SplitMatrix, SplitMatrix, Buffer]:
-    """A and B in FP16 parts, and for `audit` its guard flag, followed by its count of doubts."""
+    """A and B in FP16 parts, and the guard's findings, of which the first is its flag."""
     (M, K), N = A.shape, B.shape[1]
     rows, column_amax, columns, _ = split_programs()
-    a_lines, b_lines, flag = (plan.empty((size,), np.int32) for size in (2 * M, 2 * N, 2))
+    a_lines, b_lines, findings = (plan.empty((n,), np.int32) for n in (2 * M, 2 * N, FINDINGS))
     a_hi, a_lo = (plan.empty((M, _leading_dimension(K)), HALF) for _ in range(2))
     b_hi, b_lo = (plan.empty((K, _leading_dimension(N)), HALF) for _ in range(2))
     a = SplitMatrix(a_hi, a_lo, a_lines[:M], a_lines[M:])
     b = SplitMatrix(b_hi, b_lo, b_lines[:N], b_lines[N:])
 
     threads = 32 * min(ceil_div(K, 32 * VALUES_EACH), 32)
-    args = (A, a.hi, a.lo, K, a.ld, a.amax, a.subnormals, b_lines, N, flag)
+    args = (A, a.hi, a.lo, K, a.ld, a.amax, a.subnormals, b_lines, N, findings)
     plan.launch(rows, (M,), (threads,), args)
-    grid = (ceil_div(K, 64) * ceil_div(N, 128),)
-    plan.launch(column_amax, grid, (32, 8), (B, K, N, b.amax))
-    plan.launch(columns, grid, (32, 8), (B, b.hi, b.lo, K, N, b.ld, b.amax, b.subnormals))
-    return a, b, flag
+    blocks = ceil_div(K, 64) * ceil_div(N, 128)
+    plan.launch(column_amax, (blocks,), (32, 8), (B, K, N, b.amax), overlaps=True)
+    of_b, of_a = (B, b.hi, b.lo, K, N, b.ld, b.amax, b.subnormals), (A, M, a.amax, a.subnormals)
+    grid = (min(M, SAMPLES) + blocks,)
+    plan.launch(columns, grid, (32, 8), (*of_b, *of_a, findings), overlaps=True)
+    return a, b, findings
 
 
 def audit(
-    plan: Plan, A: Buffer, B: Buffer, C: Buffer, a: SplitMatrix, b: SplitMatrix, flag: Buffer
+    plan: Plan, A: Buffer, B: Buffer, C: Buffer, a: SplitMatrix, b: SplitMatrix, findings: Buffer
 ) -> None:
     """Recompute the few elements of C that the split leaves in doubt, or else set the flag."""
     (M, K), N = A.shape, B.shape[1]
     lines = (a.amax, a.subnormals, b.amax, b.subnormals)
-    args = (A, B, C, M, K, N, *lines, flag[1:], M * N // DOUBTS_ALLOWED, flag)
-    plan.launch(split_programs()[-1], (ceil_div(M, 128) * ceil_div(N, 128),), (32, 8), args)
+    args = (A, B, C, M, K, N, *lines, M * N // DOUBTS_ALLOWED, findings)
+    grid = (ceil_div(M, 128) * ceil_div(N, 128),)
+    plan.launch(split_programs()[-1], grid, (32, 8), args, overlaps=True)

@@ -8,19 +8,16 @@ import numpy as np
 
 from ..compiler import Program
 from ..compiler.source import support
-from ..device import H100, Device
+from ..device import Device
 from ..dims import Shape, ceil_div
 from ..elements import FLOAT, HALF
 from ..errors import LaunchError
 from ..kernel.kernel import MAX_GRID_ROWS
 from ..plan import Argument, Buffer, Guard, Maps, Plan
 from ..tensor_map import TensorMap
-from . import guards
-from .rung import MAX_SLICES, RungKernel
+from . import costs, guards
+from .rung import RungKernel
 
-BLOCKS_PER_SM = 4  # What `slices_to_fill` aims at: as many of tf32_split's as an SM holds.
-FULL_ENOUGH = 1.8  # Tiles for each SM. From here on, a second launch costs more than slices gain.
-SHORTEST_SLICE = 512  # Of the FP16 splits. Below this, adding up slices costs more than they save.
 BOX = TensorMap(64, 64, swizzle=128)  # Of A and B, as in hopper.cuh
 STAGING_BOX = TensorMap(16, 32, 128, "fp32")  # Of C, as in hopper_pipeline.cuh
 
@@ -40,7 +37,7 @@ def warp_tiled(kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) 
 
 def matvec(kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> None:
     dims = _dims(A, B)
-    grid = (_tiles(kernel, dims), 1, slices_to_fill(kernel, dims, plan.device))
+    grid = (kernel.tiles(dims), 1, _slices(kernel, dims, plan.device))
     with _in_slices(plan, C, grid[2]) as out:
         _main(kernel, plan, grid, A, B, out, *dims)
 
@@ -48,9 +45,9 @@ def matvec(kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> N
 def tf32_split(kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> None:
     """Its guard is in its kernel: a block whose result is not finite runs again in FP32."""
     dims = _dims(A, B)
-    grid = (_tiles(kernel, dims), 1, slices_to_fill(kernel, dims, plan.device))
+    grid = (kernel.tiles(dims), 1, _slices(kernel, dims, plan.device))
     plan.flags = plan.empty((math.prod(grid),), np.int32)
-    plan.guard = Guard(kernel, _blocks_in_fp32)
+    plan.guard = Guard(kernel, lambda flags: _used_fp32(flags.sum(), flags.size))
     with _in_slices(plan, C, grid[2]) as out:
         _main(kernel, plan, grid, A, B, out, *dims, plan.flags)
 
@@ -70,20 +67,20 @@ def hopper(kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> N
 
 def split(kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> None:
     dims = _dims(A, B)
-    blocks = _tiles(kernel, dims)
-    slices = _split_slices(blocks, dims[1], plan.device)
-    with _as_split(kernel, plan, A, B, C) as (a, b), _in_slices(plan, C, slices) as out:
-        args = (a.hi, a.lo, b.hi, b.lo, out, *dims, a.ld, b.ld, a.amax, b.amax)
+    blocks = kernel.tiles(dims)
+    slices = _slices(kernel, dims, plan.device)
+    with _as_split(kernel, plan, A, B, C) as (a, b, flag), _in_slices(plan, C, slices) as out:
+        args = (a.hi, a.lo, b.hi, b.lo, out, *dims, a.ld, b.ld, a.amax, b.amax, flag)
         _main(kernel, plan, (blocks, 1, slices), *args)
 
 
 def hopper_split(kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> None:
     dims = _dims(A, B)
-    slices = _split_slices(_clustered_blocks(kernel, dims), dims[1], plan.device)
+    slices = _slices(kernel, dims, plan.device)
     grid = (_persistent_blocks(kernel, dims, plan.device), 1, slices)
-    with _as_split(kernel, plan, A, B, C) as (a, b), _in_slices(plan, C, slices) as out:
+    with _as_split(kernel, plan, A, B, C) as (a, b, flag), _in_slices(plan, C, slices) as out:
         maps = Maps(BOX, [a.hi, a.lo]), Maps(BOX, [b.hi, b.lo])
-        _main(kernel, plan, grid, *maps, out, *dims, a.amax, b.amax)
+        _main(kernel, plan, grid, *maps, out, *dims, a.amax, b.amax, flag)
 
 
 def _dims(A: Buffer, B: Buffer) -> Shape:
@@ -91,7 +88,8 @@ def _dims(A: Buffer, B: Buffer) -> Shape:
 
 
 def _main(kernel: RungKernel, plan: Plan, grid: tuple[int, ...], *args: Argument | int) -> None:
-    plan.launch(kernel.program, grid, kernel.block, args, kernel.shared, main=True)
+    early = kernel.rung.splits_first
+    plan.launch(kernel.program, grid, kernel.block, args, kernel.shared, main=True, overlaps=early)
 
 
 @contextlib.contextmanager
@@ -109,27 +107,49 @@ def _as_fp16(
 @contextlib.contextmanager
 def _as_split(
     kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer
-) -> Iterator[tuple[guards.SplitMatrix, guards.SplitMatrix]]:
-    a, b, flag = guards.split_inputs(plan, A, B)
-    yield a, b
-    guards.audit(plan, A, B, C, a, b, flag)
-    _fall_back_if(flag, kernel, plan, A, B, C)
+) -> Iterator[tuple[guards.SplitMatrix, guards.SplitMatrix, Buffer]]:
+    a, b, findings = guards.split_inputs(plan, A, B)
+    yield a, b, findings
+    guards.audit(plan, A, B, C, a, b, findings)
+    if plan.device.has_tf32:
+        _fall_back_to_tf32(findings, kernel, plan, A, B, C)
+    else:
+        _fall_back_if(findings, kernel, plan, A, B, C)
 
 
 def _fall_back_if(
     flag: Buffer, kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer
 ) -> None:
     """Launch `warp_tiled` behind a gate: it multiplies only if `flag[0]` is set by then."""
-    assert kernel.rung.fallback
-    fallback, main = kernel.rung.fallback.default, plan.main
+    fallback, main = kernel.rung.in_plain_fp32.default, plan.main
     fallback.replace(program=gated_program()).launch_tiles(plan, A, B, C, flag)
     plan.main, plan.flags = main, flag[:1]
     plan.guard = Guard(fallback, lambda flags: guards.REASONS[flags[0]])
 
 
-def _blocks_in_fp32(flags: np.ndarray) -> str:
+def _fall_back_to_tf32(
+    findings: Buffer, kernel: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer
+) -> None:
+    """The same with `tf32_split`, which no value is too small for."""
+    assert kernel.rung.fallback
+    dims = _dims(A, B)
+    ranked = costs.estimates(kernel.rung.fallback.candidates, dims, plan.device)
+    fallback = next(each for each in ranked if each.slices == 1).kernel
+    tiles = fallback.tiles(dims)
+    grid = (min(tiles, plan.device.sms * costs.blocks_per_sm(fallback, plan.device)),)
+    program, args = gated_tf32_program(fallback), (A, B, C, *dims, tiles, findings)
+    plan.launch(program, grid, fallback.block, args, fallback.shared, overlaps=True)
+
+    def explain(found: np.ndarray) -> str:
+        flag, in_fp32 = found
+        return guards.REASONS[flag] + (f"; {_used_fp32(in_fp32, tiles)}" if in_fp32 else "")
+
+    plan.flags, plan.guard = findings[:2], Guard(fallback, explain)
+
+
+def _used_fp32(count: int, blocks: int) -> str:
     return (
-        f"{flags.sum():,} of its {flags.size:,} blocks used plain FP32, for they met NaN, "
+        f"{count:,} of its {blocks:,} blocks used plain FP32, for they met NaN, "
         "infinity, a value above 4e+27 or a sum above 4e+24"
     )
 
@@ -143,43 +163,18 @@ def _in_slices(plan: Plan, C: Buffer, slices: int) -> Iterator[Buffer]:
         sharers = 1 if slices < 4 else 2 if slices <= 8 else 8  # Threads that add up one element
         block = (256 // sharers, sharers)
         grid = (ceil_div(C.size, 4 * block[0]),)
-        plan.launch(summing_program(), grid, block, (partial, C, C.size, slices))
+        plan.launch(summing_program(), grid, block, (partial, C, C.size, slices), overlaps=True)
 
 
-def _tiles(kernel: RungKernel, dims: Shape) -> int:
-    return math.prod(kernel.task.tiles(kernel, dims))
-
-
-def slices_to_fill(kernel: RungKernel, dims: Shape, device: Device) -> int:
-    """For matvec and tf32_split, unless `split_k` has named a number."""
-    assert kernel.rung.most_slices
-    tiles = _tiles(kernel, dims)
-    if kernel.slices or tiles >= FULL_ENOUGH * device.sms:
-        return kernel.slices or 1
-    wanted = min(BLOCKS_PER_SM * device.sms // tiles, kernel.rung.most_slices(dims[1], tiles))
-    return max(1, min(wanted, MAX_SLICES))
-
-
-def _split_slices(blocks: int, K: int, device: Device) -> int:
-    """Slices fill the GPU when C is small, and their shorter sums also round less.
-
-    A small GPU is filled several times over, so that it rounds about as little as the H100.
-    """
-    places = device.sms * max(1, H100.sms // device.sms)
-    return max(1, min(places // blocks, K // SHORTEST_SLICE))
-
-
-def _clustered_blocks(kernel: RungKernel, dims: Shape) -> int:
-    """One block for each tile, in whole clusters."""
-    down, across = kernel.task.tiles(kernel, dims)
-    cluster: int = kernel.params["CLUSTER"]
-    return across * ceil_div(down, cluster) * cluster
+def _slices(kernel: RungKernel, dims: Shape, device: Device) -> int:
+    """What `split_k` has named, or else as many as the cost model finds best."""
+    return kernel.slices or costs.estimates([kernel], dims, device)[0].slices
 
 
 def _persistent_blocks(kernel: RungKernel, dims: Shape, device: Device) -> int:
     """A Hopper block stays on its SM and takes tile after tile: the fewest that finish as soon."""
     cluster: int = kernel.params["CLUSTER"]
-    work = _clustered_blocks(kernel, dims) // cluster
+    work = kernel.tiles(dims) // cluster
     return cluster * ceil_div(work, ceil_div(work, max(1, device.sms // cluster)) or 1)
 
 
@@ -189,6 +184,10 @@ def sliced_program(kernel: RungKernel) -> Program:
 
 def gated_program() -> Program:
     return support("fallback.cu", "sgemm_fallback")
+
+
+def gated_tf32_program(kernel: RungKernel) -> Program:
+    return support("fallback_tf32.cu", "sgemm_fallback_tf32", tuple(kernel.params.items()))
 
 
 def summing_program() -> Program:

@@ -16,7 +16,7 @@ from ..dims import Dims, Shape, ceil_div
 from ..elements import FLOAT, HALF
 from ..errors import InputError, LaunchError
 from ..kernel import Kernel
-from ..kernel.options import Pair, Params
+from ..kernel.options import Pair, Params, evaluate
 from ..paths import KERNELS
 from ..plan import Buffer, Plan, both
 from ..problems.binding import Binding, Parameter
@@ -56,8 +56,12 @@ class Rung:
     multiples: Dims = (1, 1, 1)
     reads: np.dtype = FLOAT  # What A and B are in its kernel's own list of parameters
 
-    slices: int | None = None  # Of K, by default. 0 is as many as fill the GPU; None, it has none.
-    most_slices: Callable[[int, int], int] | None = None  # Where it fills the GPU: by K and tiles
+    slices: int | None = None  # Of K, by default. 0 leaves it to the cost model; None, it has none.
+    step: int | Callable[..., int] = lambda BK: (
+        BK
+    )  # The values of k in one iteration of its mainloop
+    tiles: Sequence[Mapping[str, int]] = ()  # The parameters that `auto` chooses among
+    splits_first: bool = False  # A pass over A and B makes FP16 parts of them.
     chooses: bool = False  # It has no code of its own.
 
     # Other defaults, for GPUs whose SMs have at most so many KiB of shared memory
@@ -74,10 +78,19 @@ class Rung:
     def name(self) -> str:
         return "auto" if self.chooses else self.stem
 
+    @property
+    def in_plain_fp32(self) -> "Rung":
+        """The last of its fallbacks."""
+        return self.fallback.in_plain_fp32 if self.fallback else self
+
     @functools.cached_property
     def default(self) -> "RungKernel":
         """The rung at its file's own parameters. It is shared, so never hand it to a reader."""
         return RungKernel(self)
+
+    @functools.cached_property
+    def candidates(self) -> list["RungKernel"]:
+        return [self.default.with_params(**params) for params in self.tiles] or [self.default]
 
 
 class RungKernel(Kernel):
@@ -145,6 +158,8 @@ class RungKernel(Kernel):
 
     def _configure(self, params: Params) -> None:
         self._low_memory: dict[int, RungKernel] = {}
+        for derived in ("step", "tile_label"):
+            vars(self).pop(derived, None)
         for name, value in params.items():
             if not isinstance(value, int | np.integer) or not 1 <= value <= MAX_PARAMETER:
                 raise InputError(
@@ -197,7 +212,23 @@ class RungKernel(Kernel):
         if not self.slices or self.slices == 1:
             return flat
         K = self.task.sizes(dims)[1]
-        return (*flat, self.slices if self.rung.most_slices else ceil_div(K, self.slice_depth(K)))
+        return (*flat, ceil_div(K, self.slice_depth(K)) if self.rung.slices else self.slices)
+
+    def tiles(self, dims: Shape) -> int:
+        """How many of them cover C, in whole clusters."""
+        rows, cols = self.tile
+        cluster: int = self.params.get("CLUSTER", 1)
+        return ceil_div(dims[0], rows * cluster) * cluster * ceil_div(dims[2], cols)
+
+    @functools.cached_property
+    def step(self) -> int:
+        """The values of k in one iteration of its mainloop."""
+        return int(evaluate(self.rung.step, self.params))
+
+    @functools.cached_property
+    def tile_label(self) -> str:
+        """Its label, without the slices."""
+        return super().label
 
     def choose(self, dims: Dims, device: Device | str | None = None) -> Kernel:
         """For `auto`: the kernel that would run, on `device` or else here."""
@@ -242,7 +273,7 @@ class RungKernel(Kernel):
         if fallback is None:
             return None
         if not device.has_tensor_cores:
-            return f"{device.name} has no Tensor Cores", fallback
+            return f"{device.name} has no Tensor Cores", self.rung.in_plain_fp32
         if needs and (reason := self.unmet_need(device)):
             return reason, needs.otherwise
         for name, size, step in zip("MKN", dims, self.multiples, strict=True):

@@ -16,6 +16,7 @@ _FP32 = {"BM": _BLOCK, "BN": _BLOCK, "BK": (8, 16, 32), "TM": (4, 8, 16), "TN": 
 _TENSOR = {"BM": _BLOCK[1:], "BN": _BLOCK[1:], "BK": (16, 32, 64)}
 _TENSOR |= {"WM": (16, 32, 64), "WN": (16, 32, 64), "STAGES": (2, 3, 4)}
 _STAGING_BYTES = 8 * 2 * 2048  # Two of the epilogue's buffers for each of hopper's consumer warps
+_SPLIT_STAGING_BYTES = 8 * 8 * (128 + 8) * 4  # 8 padded rows for each of hopper_split's
 # (BM, BN, BK, TM, TN). A thread tile grows with its block, or there would be too many threads.
 _GROWING_TILES = (
     (32, 32, 32, 1, 1),
@@ -29,6 +30,10 @@ _GROWING_TILES = (
     (128, 128, 16, 16, 16),
     (256, 256, 16, 4, 4),
 )
+
+
+def _named(names: str, *rows: tuple[int, ...]) -> list[dict[str, int]]:
+    return [dict(zip(names.split(), row, strict=True)) for row in rows]
 
 
 def _block_tile(BM: int, BN: int) -> tuple[int, int]:
@@ -66,7 +71,8 @@ def _fp16_helpers(kernel: RungKernel) -> list[Program]:
 
 
 def _split_helpers(kernel: RungKernel) -> list[Program]:
-    return [*guards.split_programs(), launches.summing_program(), launches.gated_program()]
+    fallbacks = launches.gated_program(), *map(launches.gated_tf32_program, TF32_SPLIT.candidates)
+    return [*guards.split_programs(), launches.summing_program(), *fallbacks]
 
 
 NAIVE = Rung(
@@ -88,7 +94,7 @@ REGISTER_TILED = Rung(
     block=_thread_per_tile,
     tile=_block_tile,
     slider_values={**_FP32, "TM": (1, 2, 4, 8, 16), "TN": (1, 2, 4, 8, 16)},
-    tour=[dict(zip(_FP32, values, strict=True)) for values in _GROWING_TILES],
+    tour=_named("BM BN BK TM TN", *_GROWING_TILES),
     lanes=lanes.solid_tiles,
 )
 BANK_FREE = Rung(
@@ -114,6 +120,15 @@ WARP_TILED = Rung(
     launches=launches.warp_tiled,
     helpers=_slicing_helpers,
     slices=1,
+    tiles=_named(
+        "BM BN BK TM TN STAGES",
+        (16, 128, 16, 4, 4, 4),
+        (32, 32, 16, 4, 4, 4),
+        (32, 64, 16, 4, 4, 4),
+        (64, 128, 16, 8, 8, 3),
+        (128, 32, 16, 8, 4, 3),
+        (128, 256, 16, 8, 16, 2),
+    ),
     slider_values={**_FP32, "STAGES": (2, 3, 4)},
     lanes=lanes.warp_tiles,
 )
@@ -130,6 +145,30 @@ WMMA = Rung(
     low_memory_params={100: {"STAGES": 2}, 64: {"BK": 16, "STAGES": 2}},
     slider_values=_TENSOR,
 )
+TF32_SPLIT = Rung(
+    file="12_tf32_split.cu",
+    block=lambda BM, BN, WM, GROUPS: (_warp_per_tile(BM, BN, WM, 32), GROUPS),
+    tile=_block_tile,
+    shared=lambda BM, BN, STAGES, GROUPS: 4 * GROUPS * max(STAGES * 32 * (BM + BN), BM * BN),
+    launches=launches.tf32_split,
+    helpers=lambda kernel: [launches.summing_program()],
+    fallback=WARP_TILED,
+    needs=Needs("sm_80", lambda device: device.has_tf32, WARP_TILED),
+    slices=0,
+    step=lambda GROUPS: 32 * GROUPS,
+    tiles=_named(
+        "BM BN WM STAGES GROUPS",
+        (32, 32, 32, 3, 4),
+        (32, 64, 32, 3, 1),
+        (48, 64, 48, 3, 1),
+        (64, 32, 32, 3, 2),
+        (64, 64, 32, 3, 2),
+        (64, 128, 64, 3, 1),
+        (96, 64, 48, 3, 1),
+        (128, 64, 64, 3, 1),
+    ),
+    slider_values={"BM": _BLOCK[:3], "BN": _BLOCK[:3], "WM": (16, 32, 64), "STAGES": (2, 3, 4)},
+)
 SPLIT = Rung(
     file="08_split.cu",
     block=_warp_per_tile,
@@ -137,7 +176,8 @@ SPLIT = Rung(
     shared=_half_stages(2),
     launches=launches.split,
     helpers=_split_helpers,
-    fallback=WARP_TILED,
+    splits_first=True,
+    fallback=TF32_SPLIT,
     # More warps in one block: a shallower tile would round the total more often.
     low_memory_params={100: {"BM": 128}, 64: {"WM": 32}},
     slider_values=_TENSOR,
@@ -173,26 +213,14 @@ HOPPER_SPLIT = Rung(
     file="11_hopper_split.cu",
     block=3 * WARPGROUP,
     tile=128,
-    shared=lambda STAGES: _hopper_stages(8, STAGES),
+    shared=lambda STAGES: 1024 * (64 * STAGES + 1) + _SPLIT_STAGING_BYTES,  # 1 KiB for the barriers
     launches=launches.hopper_split,
     helpers=_split_helpers,
-    fallback=WARP_TILED,
+    splits_first=True,
+    fallback=TF32_SPLIT,
     needs=_hopper_or(SPLIT),
+    step=64,
     slider_values={"STAGES": (2, 3), "CLUSTER": (1, 2)},
-)
-TF32_SPLIT = Rung(
-    file="12_tf32_split.cu",
-    block=lambda BM, BN, WM: _warp_per_tile(BM, BN, WM, 32),
-    tile=_block_tile,
-    shared=lambda BM, BN, STAGES: STAGES * 4 * 32 * (BM + BN),
-    launches=launches.tf32_split,
-    helpers=lambda kernel: [launches.summing_program()],
-    fallback=WARP_TILED,
-    needs=Needs("sm_80", lambda device: device.has_tf32, WARP_TILED),
-    slices=0,
-    # A short K is done before a second launch could add up its slices.
-    most_slices=lambda K, tiles: K // 96 if K >= 512 else 1,
-    slider_values={"BM": _BLOCK[:3], "BN": _BLOCK[:3], "WM": (16, 32, 64), "STAGES": (2, 3, 4)},
 )
 MATVEC = Rung(
     file="13_matvec.cu",
@@ -201,13 +229,45 @@ MATVEC = Rung(
     launches=launches.matvec,
     helpers=lambda kernel: [launches.summing_program()],
     slices=0,
-    # Each block already shares out K among its threads, so it needs far more of it.
-    most_slices=lambda K, tiles: K // 512 if max(tiles, 48) < K // 64 else 1,
+    step=lambda BN, THREADS, AHEAD: 4 * AHEAD * THREADS // max(1, BN // 4),
+    tiles=_named(
+        "BM BN THREADS AHEAD",
+        (1, 32, 512, 2),
+        (1, 128, 512, 2),
+        (2, 4, 128, 2),
+        (2, 16, 256, 2),
+        (2, 32, 256, 2),
+        (4, 8, 128, 1),
+        (4, 16, 256, 2),
+        (4, 32, 128, 1),
+        (4, 32, 256, 2),
+        (8, 2, 128, 1),
+        (8, 4, 128, 1),
+        (8, 8, 128, 1),
+        (8, 32, 256, 1),
+        (16, 1, 32, 1),
+    ),
     slider_values={"BM": (1, 2, 4, 8), "BN": (1, 4, 16, 32, 64), "THREADS": (128, 256, 512)},
+)
+SHORT_K = Rung(
+    file="14_short_k.cu",
+    block=lambda BM, TM: WARP * max(1, BM // TM),
+    tile=_block_tile,
+    step=4,
+    tiles=_named(
+        "BM BN BK TM",
+        (8, 32, 32, 1),
+        (32, 128, 64, 8),
+        (64, 128, 32, 8),
+        (64, 128, 32, 16),
+    ),
+    slider_values={"BM": _BLOCK[:3], "BN": _BLOCK[:3], "BK": (32, 64), "TM": (4, 8, 16)},
 )
 _FP32_STEPS = (NAIVE, TILED, REGISTER_TILED, BANK_FREE, DOUBLE_BUFFER, WARP_TILED)
 _STEPS = (*_FP32_STEPS, WMMA, SPLIT, MMA, HOPPER, HOPPER_SPLIT)
 
 FP32_LADDER = tuple(rung.name for rung in _FP32_STEPS)
 LADDER = tuple(rung.name for rung in _STEPS)
-RUNGS = {rung.name: rung for rung in (*_STEPS, TF32_SPLIT, MATVEC)}  # The last two serve `auto`.
+RUNGS = {
+    rung.name: rung for rung in (*_STEPS, TF32_SPLIT, MATVEC, SHORT_K)
+}  # The last three serve `auto`.

@@ -88,12 +88,35 @@ class _OnStream:
             raise LaunchError(f"The matrices do not fit in the GPU's memory: {error}") from error
 
 
-def _refusal(launch: Launch, kernel: Any, error: Exception) -> LaunchError:
+def _refusal(launch: Launch, kernel: Any, error: object) -> LaunchError:
     return LaunchError(
         f"The GPU refused {launch.program.entry} with a grid of {launch.grid} and blocks of "
         f"{launch.block} threads: {error}. At {kernel.num_regs} registers a thread, its limit is "
         f"{kernel.max_threads_per_block} threads a block. A grid's y and z stop at 65,535."
     )
+
+
+def _overlapping_starter(
+    launch: Launch, kernel: Any, shape: tuple[int, ...]
+) -> Callable[[int, int], None]:
+    """A programmatic dependent launch, which CuPy does not offer."""
+    from cuda.bindings import driver
+
+    early = driver.CUlaunchAttribute()
+    early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    early.value.programmaticStreamSerializationAllowed = 1
+    config, function = driver.CUlaunchConfig(), driver.CUfunction(kernel.kernel.ptr)
+    config.gridDimX, config.gridDimY, config.gridDimZ = shape[:3]
+    config.blockDimX, config.blockDimY, config.blockDimZ, config.sharedMemBytes = shape[3:]
+    config.attrs, config.numAttrs = [early], 1
+
+    def start(stream: int, arguments: int) -> None:
+        config.hStream = stream
+        (status,) = driver.cuLaunchKernelEx(config, function, arguments, 0)
+        if status != driver.CUresult.CUDA_SUCCESS:
+            raise _refusal(launch, kernel, status.name)
+
+    return start
 
 
 class Gpu:
@@ -159,10 +182,12 @@ class Gpu:
 
         Calling the RawKernel would pack them afresh, which takes longer than the launch.
         """
-        program, grid, block, _, shared = launch
+        program, grid, block, _, shared, overlaps = launch
         kernel = self.load(program, self.xp.cuda.runtime.getDevice(), shared)
         driver, shape = self.xp.cuda.driver, (*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3], shared)
         queue = functools.partial(driver.launchKernel, kernel.kernel.ptr, *shape)
+        if overlaps and self.device.capability >= (9, 0):
+            return _overlapping_starter(launch, kernel, shape)
 
         def start(stream: int, arguments: int) -> None:
             try:

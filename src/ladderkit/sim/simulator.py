@@ -87,7 +87,7 @@ class Simulator:
             memory.view(buffer)[...] = 0
         results = []
         main, counters = None, ptxsim.Counters() if self.count else None
-        for program, grid, block, args, shared in plan.launches:
+        for program, grid, block, args, shared, _ in plan.launches:
             if 0 in grid:
                 continue
             is_main = program == plan.program  # Each slab of a tall matrix is.
