@@ -12,7 +12,7 @@ lk.xp.cuda.set_pinned_memory_allocator(None)
 for name in sys.argv[1:]:
     kernel = lk.Kernel(name) if name.endswith(".cu") else lk.rung(name)
     shapes = [(1, 1, 1), (17, 19, 23), (144, 336, 272), (131, 67, 261), (16, 1104, 16)]
-    if name in ("matvec", "auto"):  # Deep enough for its slices
+    if name in ("matvec", "tf32_split", "auto"):  # Deep enough for its slices
         shapes += [(35, 8260, 3), (3, 8261, 36)]
     for dims in shapes:
         a, b = normal(dims)

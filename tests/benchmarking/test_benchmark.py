@@ -64,7 +64,7 @@ def test_a_recording_of_auto_belongs_to_its_rules(store, monkeypatch, dims):
     origin = recording.Origin("card", "today")
     recording.store("x", dims, {kernel.key: 7}, origin, {kernel.key: [kernel]})
     assert lk.measure("x", dict, ["auto"], dims, live=False).value == 7
-    monkeypatch.setattr(auto, "SPLIT_MIN_FMAS", 2**60)
+    monkeypatch.setattr(auto, "candidates", lambda device: [lk.rung("warp_tiled")])
     monkeypatch.setattr(auto, "choose", auto.choose.__wrapped__)
     assert lk.measure("x", dict, ["auto"], dims, live=False).value is None
 

@@ -78,7 +78,7 @@ def test_auto_passes_off_no_code_as_its_own(ask):
     assert ask(lk.rung("auto").choose((8192, 16, 8192), lk.H100))
 
 
-@pytest.mark.parametrize("name", [*lk.LADDER, "tf32_split", "matvec", "auto"])
+@pytest.mark.parametrize("name", [*lk.LADDER, "tf32_split", "matvec", "short_k", "auto"])
 def test_a_key_covers_all_that_its_kernel_launches(name):
     for dims in (BIG, (16, 8192, 16), (1, 100_000, 256), (128, 4096, 4096)):
         plan = lk.rung(name).resolve(dims, lk.H100)

@@ -26,6 +26,7 @@ SMALL_TILES = {
     "hopper_split": {"STAGES": 2, "CLUSTER": 1},
     "tf32_split": {"BM": 48, "BN": 32, "WM": 48, "STAGES": 2},
     "matvec": {"BM": 4, "BN": 2, "THREADS": 64, "AHEAD": 1},
+    "short_k": {"BM": 6, "BN": 64, "BK": 64, "TM": 2},
 }
 
 

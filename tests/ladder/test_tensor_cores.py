@@ -23,6 +23,10 @@ def own_code(name):
     return lk.rung(name)
 
 
+def fallback_of(name):
+    return "tf32_split" if "split" in name and lk.current_device().has_tf32 else "warp_tiled"
+
+
 def spoil(change):
     a, b = normal((16, 32, 48))
     change(a, b)
@@ -175,6 +179,40 @@ def test_a_gaussian_kernel_matrix_stays_on_the_tensor_cores():
     assert run.fallback is None and assert_right(c, g, g).frobenius < 2.5e-7
 
 
+def too_wide(rows):
+    """So many rows of A span 30 powers of ten, and the rest are zeros."""
+    a, b = normal((130, 70, 40))
+    scales = np.logspace(-15, 15, 70, dtype=np.float32)
+    a[rows:] = 0
+    return a * scales, b / scales[:, None]
+
+
+@pytest.mark.parametrize(("rows", "is_skipped"), [(130, True), (2, False)])
+def test_a_gemm_that_is_sure_to_be_thrown_away_is_skipped(rows, is_skipped):
+    """Two rows are too few for the samples to meet three, so only the audit finds them."""
+    (a, b), c = too_wide(rows), np.empty((130, 40), np.float32)
+    run = lk.rung("split").run_on(Simulator(count=True), a, b, c, (130, 70, 40))
+    assert run.ran == "tf32_split" and "too wide a range" in run.fallback
+    assert (run.simulated.counts.tensor_ops == 0) == is_skipped
+    assert assert_right(c, a, b).frobenius < 2.5e-7
+
+
+@pytest.mark.parametrize("name", SPLIT_RUNGS)
+def test_a_fallback_that_needs_plain_fp32_too_says_so(name):
+    a, b = too_wide(130)
+    a[129] *= 1e20
+    c, run = multiply(own_code(name), a, b)
+    assert run.ran == "warp_tiled" or "blocks used plain FP32" in run.fallback
+    assert_right(c, a, b)
+
+
+def test_without_tf32_the_split_falls_back_to_plain_fp32():
+    (a, b), c = too_wide(130), np.empty((130, 40), np.float32)
+    run = lk.rung("split").run_on(Simulator(device=lk.card("T4")), a, b, c, (130, 70, 40))
+    assert run.ran == "warp_tiled" and "too wide a range" in run.fallback
+    assert_right(c, a, b)
+
+
 def test_the_tf32_split_falls_back_on_a_t4():
     run = run_simulated("tf32_split", lk.card("T4"))
     assert run.ran == "warp_tiled" and "needs sm_80" in run.fallback
@@ -210,8 +248,8 @@ def test_a_wide_range_within_rows_is_never_silently_worse(name, reach):
     if name == "tf32_split":
         assert run.fallback is None
     elif reach >= 8:
-        assert run.ran == "warp_tiled" and "too wide a range" in run.fallback
-        assert np.array_equal(host(c), lk.sgemm(a, b, "warp_tiled"))
+        assert run.ran == fallback_of(name) and "too wide a range" in run.fallback
+        assert np.array_equal(host(c), lk.sgemm(a, b, run.kernel))
 
 
 @pytest.mark.parametrize("name", SPLIT_RUNGS)
@@ -229,7 +267,7 @@ def test_one_element_that_rests_on_a_faint_value_is_mended(name, transposed):
 @pytest.mark.parametrize("value", [np.nan, -np.inf])
 def test_values_that_are_not_finite(name, value):
     _, run = multiply(own_code(name), *spoil(lambda a, b: b.put(-1, value)))
-    assert run.ran == "warp_tiled" and "NaN or infinity" in run.fallback
+    assert run.ran == fallback_of(name) and "NaN or infinity" in run.fallback
 
 
 @pytest.mark.gpu

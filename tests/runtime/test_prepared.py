@@ -76,7 +76,7 @@ class Addressed:
         return self.at(int(number)) if number >= 2**32 else number
 
     def starter(self, launch):
-        program, grid, block, _, shared = launch
+        program, grid, block, _, shared, _ = launch
         module, kernel = load(program)
         sizes = module.parameter_sizes(kernel)
 

@@ -91,7 +91,14 @@ def sanitize(tool, *arguments):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 @pytest.mark.parametrize(
     "names",
-    [lk.LADDER[:6], lk.LADDER[6:8], ["mma"], lk.LADDER[9:], ["tf32_split", "matvec"], ["auto"]],
+    [
+        lk.LADDER[:6],
+        lk.LADDER[6:8],
+        ["mma"],
+        lk.LADDER[9:],
+        ["tf32_split", "matvec", "short_k"],
+        ["auto"],
+    ],
     ids="+".join,
 )
 def test_the_sanitizer_finds_nothing(tool, names):
