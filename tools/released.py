@@ -14,12 +14,14 @@ ROOT = Path(__file__).resolve().parents[1]
 RELEASE = "9333355"
 FIRST_RELEASE = "046c64e"
 
-# The changelog's one break for chapters: some list kernels' functions by their old names, and
-# chapter 7 builds on the old steps file. These edits let the rest of each chapter be tested.
+# The changelog's breaks for chapters: some list kernels' functions by their old names, chapter 7
+# builds on the old steps file, and chapter 11 expects the old fallback. These edits let the rest of
+# each chapter be tested.
 EDITS = {
     "04_register_tiling": {"patch_row": "acc_row", "patch_col": "acc_col"},
     "05_bank_conflicts": {"patch_col": "acc_col"},
     "07_warp_tiling": {"KERNELS / ": "KERNELS.parent / '_build/released/kernels' / "},
+    "11_split": {'run.ran == "warp_tiled"': 'run.ran in ("tf32_split", "warp_tiled")'},
     "12_mma": {"find_tile": "rasterize"},
 }
 
