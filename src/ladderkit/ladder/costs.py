@@ -57,6 +57,8 @@ def constants(name: str, device: Device) -> dict[str, float]:
     memory = H100.bytes_per_second / device.bytes_per_second
     scales = dict.fromkeys(["bytes from device memory", "bytes converted"], memory)
     scales["FMAs"] = (H100.peak_tflops / H100.sms) / (device.peak_tflops / device.sms)
+    shared = (H100.wavefronts_per_second / H100.sms) / (device.wavefronts_per_second / device.sms)
+    scales |= dict.fromkeys(["bytes loaded", "bytes loaded 4 at a time"], shared)
     return {term: us * scales.get(term, clock) for term, us in FITTED["us"][name].items()}
 
 
