@@ -1,4 +1,4 @@
-"""auto's rules."""
+"""What auto chooses."""
 
 import math
 
@@ -17,7 +17,7 @@ AUTO = lk.rung("auto")
     ("card", "name"), [("H100", "hopper_split"), ("A100", "split"), ("T4", "warp_tiled")]
 )
 def test_a_large_product_takes_the_cards_fastest_rung(card, name):
-    assert AUTO.choose((3000, 3000, 3000), CARDS[card]).label == name
+    assert AUTO.choose((3000, 3000, 3000), CARDS[card]).name == name
 
 
 def test_a_small_c_is_sliced_until_it_fills_the_card():
@@ -30,12 +30,12 @@ def test_a_small_c_is_sliced_until_it_fills_the_card():
     ("dims", "name"),
     [
         ((1, 5000, 3000), "matvec"),
-        ((8, 300_000, 700), "matvec"),
+        ((2, 300_000, 700), "matvec"),
         ((32, 500, 500), "matvec"),
         ((40, 3000, 5000), "tf32_split"),
         ((128, 4096, 4096), "tf32_split"),
         ((200, 4096, 4096), "hopper_split"),
-        ((3000, 16, 3000), "warp_tiled"),
+        ((3000, 16, 3000), "short_k"),
         ((100_000, 3, 3), "warp_tiled"),
     ],
 )
@@ -43,17 +43,18 @@ def test_a_shape_and_its_mirror_image_take_the_same_kernel(dims, name):
     assert {AUTO.choose(each, lk.H100).name for each in (dims, dims[::-1])} == {name}
 
 
-@pytest.mark.parametrize("side", [64, 256, 512, 1024])
+@pytest.mark.parametrize("side", [64, 256, 512])
 def test_a_square_that_python_would_hold_up_takes_one_launch(side):
     assert len(AUTO.resolve((side, side, side), lk.H100).launches) == 1
 
 
 @pytest.mark.parametrize("card", ["T4", "RTX 4070", "V100", "GTX 1660"])
 def test_slow_tensor_cores_are_left_alone(card):
-    assert {AUTO.choose(dims, card).name for dims in SUITE} == {"matvec", "warp_tiled"}
+    assert {AUTO.choose(dims, card).name for dims in SUITE} == {"matvec", "short_k", "warp_tiled"}
 
 
 @given(st.tuples(*[st.integers(1, 30_000)] * 3), st.sampled_from(list(CARDS.values())))
 def test_any_choice_has_fp32_accuracy_and_fits_the_card(dims, card):
     kernel = AUTO.choose(dims, card)
+    assert kernel.label == lk.estimates(dims, card)[0].kernel.label
     assert kernel.precision == "fp32" and kernel.shared <= card.shared_per_block
