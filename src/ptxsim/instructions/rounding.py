@@ -137,7 +137,7 @@ def from_integer(a: Array) -> Exact:
 
 def fma32(a: Array, b: Array, c: Array) -> Array:
     """The common case, quickly: only a sum halfway between two floats needs more care."""
-    total = a.astype(np.float64) * b.astype(np.float64) + c.astype(np.float64)
+    total = a.astype(np.float64) * b + c
     if np.count_nonzero(total.view(np.int64) & _BELOW_FLOAT == _HALFWAY):
         return round_to(
             "f32", "rn", *add(np.multiply(a, b, dtype=np.float64), c.astype(np.float64))

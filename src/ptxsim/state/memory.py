@@ -39,6 +39,7 @@ class Allocation:
         self.history: History | None = None
         self.releases: dict[int, Release] = {}  # By cell
         self._views: dict[int, Array] = {}
+        self._last_asked: tuple[Array | int, Array | int] = 0, 0
 
     @classmethod
     def blank(
@@ -51,6 +52,12 @@ class Allocation:
         )
         blank.pitch, blank.threads_per_copy = pitch, sharing
         return blank
+
+    def copies_of(self, threads: Array | int) -> Array | int:
+        """Where each one's copy starts. The same threads usually ask many times in a row."""
+        if threads is not self._last_asked[0]:
+            self._last_asked = threads, threads // self.threads_per_copy * self.pitch
+        return self._last_asked[1]
 
     def cell_of_each_byte(self) -> Array:
         return (np.arange(self.size, dtype=np.int32) + self.base % 16) // self.cell
@@ -81,7 +88,7 @@ class Access:
         offsets, allocation = self.offsets + shift if shift else self.offsets, self.allocation
         if allocation.pitch:
             owners = self.ids if self.owner is None else self.owner
-            offsets = offsets + owners // allocation.threads_per_copy * allocation.pitch
+            offsets = offsets + allocation.copies_of(owners)
         first = offsets >> unit.bit_length() - 1
         return first[None] if rows == 1 else first + _ROWS[:rows]
 
@@ -142,8 +149,11 @@ class Memory:
         allocation = self._by_home.get(home(int(addresses[0])))
         if allocation:
             offsets = addresses - allocation.base
-            inside = int(offsets.view(np.uint64).max()) <= allocation.size - width
-            if inside and not int(np.bitwise_or.reduce(addresses)) % align:
+            # No offset is above the OR of them all, which usually spares finding the largest.
+            bits, last = int(np.bitwise_or.reduce(offsets)), allocation.size - width
+            inside = 0 <= bits and (bits <= last or offsets[offsets.argmax()] <= last)
+            is_aligned = not (bits | allocation.base) % align
+            if inside and (is_aligned or not int(np.bitwise_or.reduce(addresses)) % align):
                 return [Access(instruction, verb, allocation, ids, offsets, size, count)]
 
         resident, accesses = self._resident, []
@@ -225,7 +235,8 @@ class Memory:
         if resident.engines:
             resident.engines.read(access)
         poison = resident.races.read(access)
-        if allocation.poison is not None and (held := allocation.poison.take(access.cells)).any():
+        held = None if allocation.poison is None else allocation.poison.take(access.cells)
+        if held is not None and np.count_nonzero(held):
             self._issue_for_unset(access, held)
             poison = held if poison is None else np.where(poison, poison, held)
         return values, None if poison is None else regroup(poison, access.count)
