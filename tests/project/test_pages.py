@@ -40,7 +40,8 @@ def test_the_papers_page_and_the_bibtex_agree_on_whole_names():
     assert len(works) == page.count("\n### ") > 0
     for authors, title in works:
         names = [" ".join(reversed(name.split(", "))) for name in authors.split(" and ")]
-        assert f"*{title}*" in page and all(" " in name and name in page for name in names)
+        assert f"*{title}*" in page and all(name in page for name in names)
+        assert all(" " in name for name in names) or names == ["DeepSeek-AI"]  # A company
 
 
 def test_the_dev_container_and_binder_ask_for_no_gpu_library():
