@@ -160,15 +160,16 @@ def measure(
     label: str,
     function: Callable[[], object],
     kernels: Sequence[str | Kernel] = (),
-    dims: Dims | None = None,
+    dims: object = None,
     *,
     live: bool = True,
 ) -> recording.Measurement:
     """On a GPU, `function()`; without one, what it gave when the course was recorded.
 
     The value may be anything that JSON holds; a dict, or a dict of dicts, shows as a table. The
-    recording is found by `label`, `dims` and the code of `kernels`. `live=False` asks for the
-    recording even on a GPU, for when this one cannot run the experiment.
+    recording is found by `label`, the code of `kernels`, and `dims`: (M, K, N), or a dict of their
+    task's sizes. `live=False` asks for the recording even on a GPU, for when this one cannot run
+    the experiment.
     """
     chosen = [as_kernel(kernel) for kernel in _several(kernels)]
     return recording.measure(label, function, chosen, dims, live=live)
@@ -181,6 +182,6 @@ def _several(kernels: Iterable[str | Kernel] | str | Kernel) -> list[str | Kerne
 
 
 def _source(source: Kernel | str | Path) -> Kernel | Path:
-    if isinstance(source, str) and source.endswith((".cu", ".cuh", ".h")):
+    if isinstance(source, str) and source.endswith((".cu", ".cuh", ".h", ".py")):
         return Path(source)
     return source if isinstance(source, Path) else as_kernel(source)

@@ -378,3 +378,15 @@ def test_swizzle(layout, cost):
     swizzle = experiments.swizzle()
     swizzle.set(layout=layout)
     assert f"{cost} wavefronts" in swizzle.html
+
+
+def test_sliders_show_a_readers_own_function():
+    found = experiments.sliders(lambda name, n=2: f"<{name}>" * n, name="ab", n=(1, 2, 3))
+    assert found.state == {"name": "a", "n": 2} and "&lt;a&gt;&lt;a&gt;<" in found.html
+    assert found.static_html().count("&lt;b&gt;") == 1 + 2 + 3
+    table = experiments.sliders(lambda n: lk.Table(["n"], [[n * 7]]), n=[5, 6])
+    table.set(n=6)
+    assert "42</td>" in table.html
+    for stops in ({}, {"n": 5}, {"n": ()}):
+        with pytest.raises(lk.LadderError, match="its stops"):
+            experiments.sliders(str, **stops)

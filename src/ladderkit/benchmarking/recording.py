@@ -208,7 +208,7 @@ def measure(
     label: str,
     function: Callable[[], object],
     kernels: Sequence[Kernel] = (),
-    dims: Shape | None = None,
+    dims: Any = None,
     *,
     live: bool = True,
 ) -> Measurement:
@@ -218,7 +218,9 @@ def measure(
             f"measure calls its function itself: pass `f`, not `f()`; got {function!r}."
         )
     key = " + ".join(kernel.key for kernel in kernels)
-    if dims is not None and not isinstance(dims, Sizes):
+    if isinstance(dims, Mapping) and kernels:
+        dims = kernels[0].task.sizes(dims)
+    elif dims is not None and not isinstance(dims, Sizes):
         dims = check_dims(dims)
     if not (live and backends.has_gpu()):
         values, origin = replay(label, dims, [key], {key: kernels})

@@ -10,6 +10,16 @@ import_whole("ipywidgets")
 from .explorer import tiles
 from .small import banks, boxes, precision, swizzle
 from .sweeping import Sweep, sweep
-from .widget import Experiment
+from .widget import Experiment, sliders
 
-__all__ = ["Experiment", "Sweep", "banks", "boxes", "precision", "sweep", "swizzle", "tiles"]
+__all__ = [
+    "Experiment",
+    "Sweep",
+    "banks",
+    "boxes",
+    "precision",
+    "sliders",
+    "sweep",
+    "swizzle",
+    "tiles",
+]

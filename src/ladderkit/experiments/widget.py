@@ -1,9 +1,10 @@
 """Sliders over a function from their values to HTML, in a live form and a static one."""
 
 import asyncio
+import inspect
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -201,6 +202,32 @@ class Experiment:
 
     def __repr__(self) -> str:
         return f"<Experiment at {describe(self.state)}>"
+
+
+def sliders(view: Callable[..., Any], **stops: Sequence[object]) -> Experiment:
+    """Sliders over a function of your own: `sliders(errors, outlier=(1, 10, 100))`.
+
+    `view` takes each slider by name, and gives a picture, a table or text. A slider starts at the
+    function's default for it, or else at its first stop.
+    """
+    if not callable(view):
+        raise InputError(f"sliders takes a function, not {view!r}.")
+    if not stops or not all(isinstance(each, Iterable) and list(each) for each in stops.values()):
+        raise InputError("Give each slider its stops, such as outlier=(1, 10, 100).")
+    choices = {name: list(each) for name, each in stops.items()}
+    defaults = {p.name: p.default for p in inspect.signature(view).parameters.values()}
+    start = {
+        name: defaults[name] if defaults.get(name, inspect.Parameter.empty) in each else each[0]
+        for name, each in choices.items()
+    }
+
+    def render(state: State) -> str:
+        shown = view(**state)
+        return (
+            str(shown._repr_html_()) if hasattr(shown, "_repr_html_") else message(shown, "lk-text")
+        )
+
+    return Experiment(choices, start, render, list(itertools.islice(every_state(choices), 100)))
 
 
 def with_start(start: State, changes: Sequence[Mapping[str, object]]) -> list[State]:

@@ -1,5 +1,6 @@
 """Code on the page: a kernel's source, and what changed since the last rung."""
 
+import ast
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -80,8 +81,13 @@ def _read(source: Source) -> tuple[str, str]:
     raise InputError(f"There is no file {source}, here or among the course's kernels.")
 
 
-def _definitions(text: str) -> Iterator[tuple[str, bool, range]]:
+def _definitions(text: str, language: str) -> Iterator[tuple[str, bool, range]]:
     """Each function or struct: its name, whether it is a kernel, and its lines with its comment."""
+    if language == "python":
+        for node in ast.parse(text).body:
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                yield node.name, False, range(node.lineno - 1, node.end_lineno or node.lineno)
+        return
     scan, lines = Scan(text), text.split("\n")
     survey = Survey([scan])
     for declaration in scan.declarations:
@@ -109,17 +115,18 @@ def _select(text: str, names: Sequence[str], language: str = "cuda") -> list[Lin
     if not names:
         return lines
     chosen: list[Line] = []
-    for name, is_kernel, span in _definitions(text):
+    for name, is_kernel, span in _definitions(text, language):
         if name in names or (is_kernel and "__global__" in names):
             apart = chosen and chosen[-1].number != span.start
             chosen += ([Line(None, "", "")] if apart else []) + lines[span.start : span.stop]
     return chosen
 
 
-def _names(function: Names, *texts: str) -> list[str]:
+def _names(function: Names, *texts: str, language: str = "cuda") -> list[str]:
     require("function", function, str | Iterable | None, "a name or a list of names")
     names = [function] if isinstance(function, str) else list(function or ())
-    known = dict.fromkeys(name for text in texts for name, _, _ in _definitions(text))
+    found = (_definitions(text, language) for text in texts if names)
+    known = dict.fromkeys(name for each in found for name, _, _ in each)
     for name in names:
         if name not in known and not (name == "__global__" and any(name in t for t in texts)):
             raise InputError(
@@ -133,7 +140,7 @@ def show(source: Source, function: Names = None) -> Listing:
     """See `lk.show`."""
     filename, text = _read(source)
     language = "python" if filename.endswith(".py") else "cuda"
-    return Listing(filename, _select(text, _names(function, text), language))
+    return Listing(filename, _select(text, _names(function, text, language=language), language))
 
 
 def diff(a: Source, b: Source, function: Names = None, context: int = 2) -> Listing:
