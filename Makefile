@@ -23,7 +23,8 @@ endif
 PYTEST = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 LADDERKIT_JOBS=1 \
 	PYTHONDONTWRITEBYTECODE= $(PYTHON) -m pytest --nbval-lax --nbval-current-env -n $(JOBS) -ra
 REHEARSED = book tests/ladder tests/sim/test_hardware.py
-CUDA_FILES = $(wildcard kernels/*.cu kernels/*.cuh kernels/support/*.cu kernels/support/*.cuh kernels/beyond/*.cu kernels/steps/*.cu)
+CUDA_FILES = $(wildcard kernels/*.cu kernels/*.cuh kernels/support/*.cu kernels/support/*.cuh kernels/beyond/*.cu kernels/steps/*.cu \
+	kernels/bits/*.cu kernels/attention/*.cu kernels/attention/*.cuh)
 
 .PHONY: help lab update progress author bench test test-gpu rehearse test-released book record check-recordings lint install install-dev
 

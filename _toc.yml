@@ -25,6 +25,11 @@ parts:
     chapters:
       - file: book/academy/14_beyond
       - file: book/academy/15_blank_file
+  - caption: Today's kernels
+    numbered: 1
+    chapters:
+      - file: book/academy/16_fewer_bits
+      - file: book/academy/17_attention
   - caption: Method
     chapters:
       - file: book/method/benchmark_discipline

@@ -94,15 +94,15 @@ def blamed_code(number):
 
 def test_every_file_is_a_mystery_and_gives_nothing_away():
     files = sorted(path.name for path in (KERNELS / "mysteries").iterdir())
-    assert files == sorted(f"mystery_{number}.cu" for number in NUMBERS)
-    for kernel in map(lk.mystery, NUMBERS):
+    assert files == sorted(f"mystery_{number}.cu" for number in range(12))
+    for kernel in map(lk.mystery, range(12)):
         assert kernel.program.entry == "mystery"
         assert not re.search(r"//|/\*", kernel.source)
 
 
-@pytest.mark.parametrize("number", [-1, 11, "1", 1.0, True, None, [1]])
+@pytest.mark.parametrize("number", [-1, 12, "1", 1.0, True, None, [1]])
 def test_another_number_is_refused(number):
-    with pytest.raises(lk.LadderError, match="numbered 0 to 10"):
+    with pytest.raises(lk.LadderError, match="numbered 0 to 11"):
         lk.mystery(number)
 
 
@@ -296,6 +296,21 @@ def test_10_has_a_swizzle_that_separates_none_of_its_lanes():
     assert line.shared_excess_wavefronts == counts.shared_excess_wavefronts
     assert "(row % 8)" in kernel.source.splitlines()[swizzle - 1]
     assert lk.occupancy(kernel, lk.H100).blocks == 1
+
+
+def test_11_subtracts_minus_infinity_from_itself_where_the_answer_says():
+    mystery = lk.mystery(11)
+    (fault,) = lk.verify(mystery).faults
+    assert "-inf − -inf" in fault.message and lk.verify(mystery, {"tokens": 16}).ok
+    assert f"line {fault.line} computes" in (BOOK / "academy/17_attention.ipynb").read_text("utf-8")
+
+    line, _, body = mystery.cell.removeprefix("%%kernel").partition("\n")
+    other_fix = {"most - new_most": "most - shift", "s[n] - most": "s[n] - shift"}
+    other_fix["const float rescale"] = "float shift = new_most > -1e38f ? new_most : 0, rescale"
+    mine = kernel_from_cell(line, edited(body, other_fix), 0, vars(lk.tasks))[1]
+    assert lk.grade("09_mystery_11", mine).ok
+    with pytest.raises(lk.LadderError, match="launches a GEMM"):
+        mystery.run_under("ncu", 64)
 
 
 def run_command_of(number, folder, *options):

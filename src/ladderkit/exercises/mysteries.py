@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..kernel import Kernel
 from ..paths import KERNELS
 from ..runtime.backend import Backend
+from .tasks import TASKS
 from .terms import launch_options, spell_launch
 
 _SCRIPT = KERNELS / "support" / "launch.py"
@@ -22,6 +23,7 @@ _LAUNCHES: dict[int, dict[str, object]] = {
     8: {"block": [32, 4], "tile": [32, 32], "multiples": [32, 32, 32]},
     9: {"block": [128, 1], "tile": [64, 128], "shared": 49152, "tensor_maps": _BOXES},
     10: {"block": [256, 1], "tile": [128, 128], "multiples": [128, 32, 128]},
+    11: {"block": [32, 1], "grid": "cdiv(tokens,32)", "task": "causal_attention"},
 }
 # Shares of tokens in common: with a mystery, to be its copy, and by how much more than with another
 _A_COPY, _PLAINLY = 0.9, 0.06
@@ -33,7 +35,8 @@ class Mystery(Kernel):
 
     def __init__(self, number: int) -> None:
         launch = _LAUNCHES[number]
-        super().__init__(_path(number), **launch_options(launch), label=f"mystery {number}")
+        described = launch_options(launch | {"task": TASKS.get(str(launch.get("task")))})
+        super().__init__(_path(number), **described, label=f"mystery {number}")
         self.number = number
         self.exercise = _exercise(number)
         options = spell_launch(launch | {"exercise": self.exercise})
@@ -53,6 +56,8 @@ class Mystery(Kernel):
         `tool` is "ncu" or "compute-sanitizer", with its options. With `live=False`, or without a
         GPU, that tool or permission to use it, this gives the labelled recording.
         """
+        if self.own_task:
+            raise InputError(f"{_SCRIPT.name} launches a GEMM, and {self.label} is none.")
         command = f"{tool} python {_SCRIPT.name} {self.number} {size}"
         return transcript(command, _SCRIPT, self, live=live)
 

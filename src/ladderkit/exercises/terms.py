@@ -131,7 +131,7 @@ class Exercise:
         return Kernel(path, **launch_options(self.launch), task=self.own_task, **options)
 
     def solution(self) -> Kernel:
-        return self.launched(EXERCISES / f"{self.name}.cu", dtype=self.dtype)
+        return self.launched(EXERCISES / f"{self.name}.cu", dtype=None if self.task else self.dtype)
 
 
 def names() -> list[str]:
@@ -178,7 +178,7 @@ class _Types(msgspec.Struct):
     launch: _Launch
     hints: list[str] = []
     cell: str = ""
-    dtype: Literal["float32", "float16"] = "float32"
+    dtype: Literal["float32", "float16", "int8"] = "float32"
     also_scaled_by: Annotated[float, msgspec.Meta(ge=1e-15, le=1e15)] = 1
     tiers: Annotated[list[object], msgspec.Meta(min_length=1)] = []
 
@@ -202,6 +202,8 @@ def _checked(terms: Any) -> dict[str, Any]:
     task.check_simulated(dims)
     if not task.are_multiples(dims, multiples):
         raise InputError(f'"dims" must be multiples of "multiples", which is {list(multiples)}.')
+    if typed.dtype == "int8" and not terms.get("task"):
+        raise InputError('A "dtype" of "int8" is for a "task", and not for the plain product.')
     if typed.also_scaled_by != 1 and terms.get("task"):
         raise InputError('"also_scaled_by" is for the plain product, and not for a "task".')
 

@@ -8,14 +8,16 @@ from ..drawing.canvas import Picture
 from ..drawing.charts import heat_map, lines, ratios, roofline
 from ..drawing.memory import box_pieces, lanes_to_banks, lanes_to_sectors, wrong_elements
 from ..drawing.speeds import bars, ladder
+from .attention import accumulator_to_operand, causal_tiles
 from .exchanges import butterfly, transpose_tile
 from .formats import float_formats, split_bits
-from .fusion import fusion_traffic, softmax_passes
+from .fusion import attention_traffic, fusion_traffic, softmax_passes
 from .hardware import cache_lines, machine
 from .issue import fma_order, issue_slots, warp_tiles
 from .mma import ldmatrix_lanes, mma_lanes, swizzled_chunks
 from .pipelines import pipeline
 from .products import fragments, outer_product
+from .quantized import code_to_half, narrow_formats, number_lines, scale_groups
 from .rasterization import tile_order
 from .shared_tiles import interleaving_fix, loader, padding_fix, pairing
 from .skinny import gemv, split_k
@@ -34,6 +36,13 @@ from .warpgroups import (
 __all__ = [
     "Picture",
     "bars",
+    "accumulator_to_operand",
+    "causal_tiles",
+    "attention_traffic",
+    "code_to_half",
+    "narrow_formats",
+    "number_lines",
+    "scale_groups",
     "box_pieces",
     "butterfly",
     "cache_lines",

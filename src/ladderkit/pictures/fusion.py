@@ -38,7 +38,7 @@ def _passes(canvas: Canvas, title: str, passes: dict[str, list[_Transfer]]) -> N
         canvas.box(x + 2, top, width - 4, 24, FAINT, ec=GREY)
         canvas.text(x + width / 2, top + 12, name)
         for transfer in transfers:
-            at = x + each / 2 - 20
+            at = x + each / 2 - (20 if each >= 80 else 8)
             tail, tip, back = (upper, lower, -8) if transfer.is_store else (lower, upper, 8)
             head = [(at - 6, tip + back * 1.3), (at, tip + back / 4), (at + 6, tip + back * 1.3)]
             canvas.lines([[(at, tail), (at, tip + back / 2)]], transfer.colour, lw=transfer.width)
@@ -89,4 +89,23 @@ def softmax_passes() -> Picture:
     return canvas.picture(
         "Keeping the row in the SM turns three loads of x into one",
         "Red is traffic that the result does not need. A cache may serve some of it.",
+    )
+
+
+@styled()
+def attention_traffic() -> Picture:
+    """The least traffic of attention, as three launches and as one."""
+    q, k, v = (_Transfer(name, BLUE, width=1.5) for name in "QKV")
+    out = _Transfer("O", GREEN, is_store=True, width=1.5)
+    separate = {
+        "S = Q Kᵀ": [q, k, _Transfer("S", RED, is_store=True)],
+        "softmax": [_Transfer("S", RED), _Transfer("P", RED, is_store=True)],
+        "O = P V": [_Transfer("P", RED), v, out],
+    }
+    canvas = Canvas("The scores cross to device memory four times")
+    _passes(canvas, "Three launches", separate)
+    _passes(canvas, "One fused kernel", {"S, softmax and P V, a tile at a time": [q, k, v, out]})
+    return canvas.picture(
+        "Fused, only Q, K, V and O move",
+        "Red is traffic that the result does not need. It grows with the square of the tokens.",
     )
