@@ -48,8 +48,7 @@ def estimates(dims: Dims, device: Device | str | None = None) -> list[costs.Esti
 
     `auto` runs the first. By default `device` is yours, `lk.card()`. Nothing is run or timed.
     """
-    device = backends.card(device)
-    return costs.estimates(auto.candidates(device), check_dims(dims), device)
+    return auto.ranked(check_dims(dims), backends.card(device))
 
 
 def verify(k: Kernel | str, dims: object = None, *, live: bool = True) -> verification.Verdict:

@@ -58,3 +58,10 @@ def test_any_choice_has_fp32_accuracy_and_fits_the_card(dims, card):
     kernel = AUTO.choose(dims, card)
     assert kernel.label == lk.estimates(dims, card)[0].kernel.label
     assert kernel.precision == "fp32" and kernel.shared <= card.shared_per_block
+
+
+@pytest.mark.parametrize("card", ["H100", "T4"])
+@pytest.mark.parametrize("dims", [(4, 500_000, 1024), (3000, 200_000, 8)])
+def test_a_thin_c_is_not_summed_in_long_slices_of_plain_fp32(dims, card):
+    kernel = AUTO.choose(dims, card)
+    assert kernel.name in ("matvec", "tf32_split") or dims[1] / kernel.slices <= 1024

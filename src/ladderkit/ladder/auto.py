@@ -8,10 +8,12 @@ from ..compiler import Program
 from ..device import Device
 from ..dims import Dims
 from ..plan import Buffer, Plan
-from .costs import estimates
+from .costs import Estimate, estimates
 from .launches import sliced_program
 from .rung import RungKernel
 from .table import HOPPER_SPLIT, MATVEC, SHORT_K, SPLIT, TF32_SPLIT, WARP_TILED
+
+THIN, LONGEST_SUM = 8, 1024
 
 
 @functools.cache
@@ -24,10 +26,23 @@ def candidates(device: Device) -> list[RungKernel]:
     return [k for rung in rungs for k in rung.candidates if k.shared <= device.shared_per_block]
 
 
+def ranked(dims: Dims, device: Device) -> list[Estimate]:
+    """The fastest first. Under a thin C, a tile that adds up a long slice in one accumulator is
+    left out: `matvec` shares that sum among its threads, and rounds several times less."""
+    M, K, N = dims
+    return [
+        each
+        for each in estimates(candidates(device), dims, device)
+        if each.tile.rung not in (WARP_TILED, SHORT_K)
+        or min(M, N) > THIN
+        or K <= each.slices * LONGEST_SUM
+    ]
+
+
 @functools.lru_cache(maxsize=1024)
 def choose(dims: Dims, device: Device) -> RungKernel:
     """The kernel for this shape on this GPU. The same arguments always give the same answer."""
-    return estimates(candidates(device), dims, device)[0].kernel
+    return ranked(dims, device)[0].kernel
 
 
 def _launches(auto: RungKernel, plan: Plan, A: Buffer, B: Buffer, C: Buffer) -> None:
