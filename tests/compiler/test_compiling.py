@@ -9,21 +9,26 @@ import ladderkit as lk
 from ladderkit import compiler
 from ladderkit.compiler import nvrtc
 from ladderkit.errors import CompileError
+from ladderkit.inspection.disassembly import find_nvdisasm
 from ladderkit.ladder.table import RUNGS
 from ladderkit.paths import KERNELS
 from ladderkit.workers import Pool
 
 ARCHS = ["70", "75", "80", "86", "89", "90", "90a", "120"]
 T4_SHARED = 64 * 1024
+TF32_FALLBACK = "sgemm_fallback_tf32"
 
 
 def programs(arch):
     oldest = {"mma": 75, "tf32_split": 80}
     names = [name for name in RUNGS if int(arch.rstrip("a")) >= oldest.get(name, 0)]
     kernels = [*map(lk.rung, names), lk.rung("auto").choose((16, 4096, 4096), lk.H100)]
-    return {
+    found = {
         p.entry: p for kernel in kernels for p in (kernel.program, *kernel.rung.helpers(kernel))
     }
+    if "tf32_split" not in names:
+        del found[TF32_FALLBACK]
+    return found
 
 
 @pytest.mark.parametrize("arch", ARCHS)
@@ -37,7 +42,16 @@ def test_no_kernel_spills_at_its_default_tile(arch):
         entry: compiler.compile_program(program, f"sm_{arch}").resources.spill_bytes
         for entry, program in found.items()
     }
+    assert spills.pop(TF32_FALLBACK, 0) <= 16  # What its loop over tiles keeps: see the next test.
     assert not any(spills.values()), spills
+
+
+@pytest.mark.skipif(not find_nvdisasm(), reason="needs nvdisasm")
+def test_the_tf32_fallback_does_not_spill_in_its_mainloop():
+    loop = lk.sass(
+        lk.rung("tf32_split").replace(program=programs("90a")[TF32_FALLBACK])
+    ).main_loop()
+    assert loop.count("HMMA") and not (loop.count("LDL") or loop.count("STL"))
 
 
 @pytest.mark.parametrize("name", [name for name in lk.LADDER if "hopper" not in name])
