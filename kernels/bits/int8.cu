@@ -6,7 +6,7 @@
 #include "../warp_mma.cuh"
 
 #ifndef BM
-#define BM 256  // Rows of the block tile
+#define BM 128  // Rows of the block tile
 #endif
 #ifndef BN
 #define BN 128  // Columns of the block tile
@@ -48,9 +48,10 @@ __device__ void load_tile(Tile<int8_t, HEIGHT, BK>& tile, const int8_t* matrix, 
   if (VECTORIZED) {
     const int y = threadIdx.x / 8, x = threadIdx.x % 8 * 16;
     const int8_t* first = matrix + size_t(top + y) * K + k0 + x;
+    const int rows_left = k0 + x < K ? rows - top - y : 0;
 #pragma unroll
-    for (int i = 0; i < HEIGHT; i += THREADS / 8)
-      copy_async<16>(tile.at(y + i, x), first + unsigned(i) * K, top + y + i < rows && k0 + x < K);
+    for (int i = 0; i < HEIGHT; i += THREADS / 8, first += size_t(THREADS / 8) * K)
+      copy_async<16>(tile.at(y + i, x), first, i < rows_left);
   } else if (k0 < K) {
 #pragma unroll 8
     for (int i = threadIdx.x; i < HEIGHT * BK; i += THREADS) {
@@ -83,31 +84,25 @@ template <bool VECTORIZED>
 __device__ __forceinline__ void mainloop(Accumulators& acc, const int8_t* A, const int8_t* W, int M,
                                          int K, int N, int top, int left) {
   extern __shared__ Tiles tiles[];
-  Fragments fragments[2];
+  Fragments fragments;
   auto start_loading = [&](int stage, int k0) {
     load_tile<VECTORIZED>(tiles[stage].a, A, M, K, top, k0);
     load_tile<VECTORIZED>(tiles[stage].w, W, N, K, left, k0);
     commit_copies();
   };
 
-  for (int stage = 0; stage < STAGES; ++stage) start_loading(stage, stage * BK);
-  wait_for_copies<STAGES - 1>();
-  __syncthreads();
-  load_fragments(fragments[0], tiles[0], 0);
-
-  for (int k0 = 0, stage = 0; k0 < K; k0 += BK) {
-#pragma unroll
-    for (int step = 1; step < BK / 32; ++step) {
-      load_fragments(fragments[step % 2], tiles[stage], 32 * step);
-      multiply_fragments(fragments[(step - 1) % 2], acc);
-    }
+  for (int stage = 0; stage < STAGES - 1; ++stage) start_loading(stage, stage * BK);
+  for (int k0 = 0, stage = 0, spare = STAGES - 1; k0 < K; k0 += BK) {
     wait_for_copies<STAGES - 2>();
-    __syncthreads();  // The next K-tile has arrived, and every warp has finished reading this one.
-    const int next = stage == STAGES - 1 ? 0 : stage + 1;
-    load_fragments(fragments[0], tiles[next], 0);
-    multiply_fragments(fragments[1], acc);
-    start_loading(stage, k0 + STAGES * BK);
-    stage = next;
+    __syncthreads();  // This K-tile has arrived, and nobody is still reading the last one.
+#pragma unroll
+    for (int k = 0; k < BK; k += 32) {
+      load_fragments(fragments, tiles[stage], k);
+      if (k == 0) start_loading(spare, k0 + (STAGES - 1) * BK);
+      multiply_fragments(fragments, acc);
+    }
+    spare = stage;
+    stage = stage == STAGES - 1 ? 0 : stage + 1;
   }
 }
 

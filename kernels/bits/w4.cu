@@ -5,10 +5,10 @@
 #include "../warp_mma.cuh"
 
 #ifndef WARPS
-#define WARPS 4
+#define WARPS 1
 #endif
 #ifndef ROWS
-#define ROWS 8
+#define ROWS 4
 #endif
 
 static_assert(ROWS % 2 == 0 && ROWS <= 32, "ROWS must be even, and at most 32");

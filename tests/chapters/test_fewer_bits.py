@@ -10,9 +10,7 @@ import ladderkit as lk
 
 bits = SimpleNamespace(**runpy.run_path(str(lk.KERNELS / "bits/bits.py")))
 needs_sm_80 = pytest.mark.skipif(not lk.current_device().has_tf32, reason="needs sm_80")
-needs_hopper = pytest.mark.skipif(
-    not lk.card().is_hopper, reason="needs Hopper"
-)
+needs_hopper = pytest.mark.skipif(not lk.card().is_hopper, reason="needs Hopper")
 
 
 def call_int8(A, W):
