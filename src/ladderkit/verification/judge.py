@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import copy
+import functools
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -71,7 +73,7 @@ def verify(kernel: Kernel, dims: object = None, *, live: bool = True) -> Verdict
     on_gpu, verdict = live and backend.name == "gpu", Verdict(kernel)
     device = backends.card() if live else H100
     if live and not kernel.trusted and _needs_newer(kernel, device):
-        verdict.notes.append(f"{device.name} cannot run Hopper's code. {_AS_H100}")
+        verdict.noted.append(f"{device.name} cannot run Hopper's code. {_AS_H100}")
         on_gpu, device = False, H100
     kernel = _as_on(kernel, kernel.card or device)
     asked = None if dims is None else _requested(kernel, dims)
@@ -83,16 +85,16 @@ def verify(kernel: Kernel, dims: object = None, *, live: bool = True) -> Verdict
         for evidence in _simulate(kernel, asked, kernel.multiples, on_gpu, device):
             _add(verdict, evidence)
             if evidence.faults:
-                verdict.notes += _hints(kernel, evidence)
+                verdict.noted.append(functools.partial(_hints, copy.copy(kernel), evidence))
             if evidence.refusal:
                 verdict.not_simulated = str(evidence.refusal)
                 verdict.decided = on_gpu or bool(verdict.faults)
         if verdict.trials or verdict.not_simulated:
             cards = _cards(kernel, device, on_gpu)
             notes = (untried_note(program, cards) for program in kernel.programs)
-            verdict.notes += dict.fromkeys(filter(None, notes))
+            verdict.noted += dict.fromkeys(filter(None, notes))
         if verdict.faults and on_gpu:
-            verdict.notes.append("It was not run on the GPU.")
+            verdict.noted.append("It was not run on the GPU.")
     if on_gpu and not verdict.faults:
         if kernel.trusted:
             default = default + rounded_up(LARGE_SHAPES, kernel.multiples)
@@ -163,7 +165,7 @@ def _requested(kernel: Kernel, dims: object) -> list[Shape]:
 def _add(verdict: Verdict, evidence: Evidence) -> None:
     verdict.trials += evidence.trials
     verdict.faults += evidence.faults
-    verdict.notes += [warning for warning in evidence.warnings if warning not in verdict.notes]
+    verdict.noted += [warning for warning in evidence.warnings if warning not in verdict.noted]
     verdict.drawn = evidence.drawn
 
 

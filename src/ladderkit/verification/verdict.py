@@ -1,5 +1,6 @@
 """What `verify` returns, as data, as text and as HTML."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -22,14 +23,20 @@ class Verdict(Report):
     kernel: Kernel
     trials: list[Trial] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    # Hints take further runs, so they stand here as a function until someone reads `notes`.
+    noted: list[str | Callable[[], list[str]]] = field(default_factory=list)
     not_simulated: str | None = None  # Why the simulator could not run it.
     decided: bool = True  # False if neither the simulator nor a GPU could run it.
     drawn: Trial | None = None  # The trial whose wrong elements are pictured.
 
     def __post_init__(self) -> None:
         self.label = self.kernel.label
-        self.notes += [] if self.kernel.trusted else self.kernel.notes
+        self.noted += [] if self.kernel.trusted else self.kernel.notes
+
+    @property
+    def notes(self) -> list[str]:
+        """Warnings, and hints at what the kernel may have been meant for."""
+        return [note for each in self.noted for note in (each() if callable(each) else [each])]
 
     @property
     def ok(self) -> bool:

@@ -153,7 +153,7 @@ class Engines:
 
     def _require_ended(self, access: Access, *held: Array) -> None:
         for numbers in (holder[access.pieces] for holder in held):
-            if not numbers.any():
+            if not np.count_nonzero(numbers):
                 continue
             pairs = numbers << 32 | access.ids // WARP
             # Most pieces are like their neighbours, and only the first of such a run is sorted.

@@ -65,8 +65,13 @@ class Order:
 
     def unordered(self, stamps: Array, ids: Array) -> Array | None:
         """Which stamps could be simultaneous with what the thread of their column does now."""
-        suspect = (stamps != 0) & (stamps >> 32 != ids + self._first)
-        if not suspect.any():
+        threads = (stamps >> 32) - self._first
+        suspect = (stamps != 0) & (threads != ids)
+        if not np.count_nonzero(suspect):
+            return None
+        blocks = ids // self._block_size  # Nearly always, their barrier has settled it.
+        suspect &= (stamps & TIME > self._barrier[blocks]) | (threads // self._block_size != blocks)
+        if not np.count_nonzero(suspect):
             return None
         me, stamps = np.broadcast_to(ids, stamps.shape)[suspect], stamps[suspect]
         other, then = (stamps >> 32) - self._first, stamps & TIME

@@ -113,7 +113,8 @@ class Races:
             for others in self._atomics_at(history, access):
                 if (racing := self.order.unordered(others, access.ids)) is not None:
                     rivals = np.where(racing, others, 0 if rivals is None else rivals)
-        if history.in_flight is not None and (copies := history.in_flight.take(cells)).any():
+        copies = None if history.in_flight is None else history.in_flight.take(cells)
+        if copies is not None and np.count_nonzero(copies):
             rivals = np.where(copies, -copies, 0 if rivals is None else rivals)
 
         early = None

@@ -64,7 +64,8 @@ def deliver(
     spread = resident.group.spread
     for row, target in enumerate(targets):
         if isinstance(target, Register):
-            taints = spread(poison[row]) if poison is not None and poison[row].any() else None
+            held = None if poison is None else poison[row]
+            taints = spread(held) if held is not None and np.count_nonzero(held) else None
             resident.registers.write(target.name, widen(spread(values[row]), target.size), taints)
 
 

@@ -81,20 +81,20 @@ class Registers:
         if self.poison.keys().isdisjoint(names):
             return None
         resident = self._resident
-        poison = resident.group.mask * np.int64(1)
-        poison *= reduce(np.maximum, [self.poison[name] for name in names if name in self.poison])
-        if not poison.any():
+        held = reduce(np.maximum, [self.poison[name] for name in names if name in self.poison])
+        poison = np.multiply(resident.group.mask, held, dtype=np.int64)
+        if not np.count_nonzero(poison):
             return None
         if reader.opcode == "mov":
             return poison
         report, first = resident.launch.report, resident.first_thread
-        if len(unset := np.flatnonzero(poison == UNSET)):
+        if len(unset := (poison == UNSET).nonzero()[0]):
             poison[unset] = resident.taints.issue(
                 reader, len(unset), lambda n: report.unset_variable(reader, first + unset[n])
             )
         if not resident.engines:
             return poison
-        if len(early := np.flatnonzero((poison > UNSET) & (poison < _LAST_MARK))):
+        if len(early := ((poison > UNSET) & (poison < _LAST_MARK)).nonzero()[0]):
             # ptxas makes a sum that is kept in local memory wait by itself.
             if reader.opcode == "wgmma" or "local" in reader.spaces:
                 poison[early] = 0
