@@ -93,9 +93,9 @@ def flash_fp32(D: int, causal: bool = False, guarded: bool = True, **tile: int) 
         scratch=lambda heads, tokens: {
             "parts": ((3, 2, heads, tokens, D), "f2"),
             "scales": ((3, heads, tokens), "f4"),
-            "misfits": ((heads,), "u8"),
+            "guards": ((heads, 2), "u8"),
         },
-        zeroed=["misfits"],
+        zeroed=["guards"],
     )
     kernel = split.then(
         name="flash_fp32",

@@ -19,6 +19,7 @@
 #endif
 
 #include "../scaling.cuh"
+#include "guard.cuh"
 #include "tensor_cores.cuh"
 
 static_assert(BM % 32 == 0 && BN % 32 == 0, "BM and BN must be multiples of 32");
@@ -34,12 +35,9 @@ __device__ void split_pair(float x, float y, unsigned& hi, unsigned& lo) {
 }
 
 // First launch. parts is [Matrix][Part][heads][tokens][D], and scales is [Matrix][heads][tokens].
-// D / 4 lanes share a row, and blockIdx.y is the Matrix. The guard counts each head's misfits:
-// values that become subnormal, and whole rows so large or small that two scales could overflow a
-// float.
+// D / 4 lanes share a row, and blockIdx.y is the Matrix.
 extern "C" __global__ void split_rows(const float* Q, const float* K, const float* V, half* parts,
-                                      float* scales, unsigned long long* misfits, int heads,
-                                      int tokens) {
+                                      float* scales, Guard* guards, int heads, int tokens) {
   const size_t rows = size_t(heads) * tokens, matrix = blockIdx.y;
   const size_t at = 4 * (size_t(blockIdx.x) * blockDim.x + threadIdx.x), row = at / D;
   const float* from = matrix == OF_Q ? Q : matrix == OF_K ? K : V;
@@ -57,7 +55,9 @@ extern "C" __global__ void split_rows(const float* Q, const float* K, const floa
     count += each != 0.0f && fabsf(each * power_of_two(shift)) < SMALLEST_NORMAL_HALF;
     each = is_extreme ? 0.0f : each * power_of_two(shift);
   }
-  if (count) atomicAdd(&misfits[row / tokens], count);
+  if (count) atomicAdd(&guards[row / tokens].misfits, count);
+  if (matrix != OF_V && amax > magnitude(LARGE) && at % D == 0)
+    atomicAdd(&guards[row / tokens].large_rows, 1ull);
 
   uint2 hi, lo;
   split_pair(x[0], x[1], hi.x, lo.x);
@@ -132,7 +132,7 @@ struct Row {
   float rescale, p_scale;  // For this tile: of the output so far, and of P V
 };
 
-// A key's scale cannot wait for the epilogue, since P V sums over keys. So it goes into P. Each row
+// V's scales cannot wait for the epilogue, since P V sums over rows. So they go into P. Each row
 // of the tile is then scaled by its own amax, as any other input is.
 __device__ void online_softmax(Scores& s, Operands (&p)[2], Row (&rows)[ROWS], Tiles& tiles) {
 #pragma unroll

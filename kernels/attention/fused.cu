@@ -9,6 +9,7 @@
 #endif
 
 #include "cuda_cores.cuh"
+#include "guard.cuh"
 
 // Take one more tile of scores into each row's maximum and sum, and leave its powers in tiles.p.
 __device__ void online_softmax(const Scores& s, float (&most)[BM / 16], float (&sum)[BM / 16],
@@ -70,8 +71,8 @@ extern "C" __global__ void fused(const float* Q, const float* K, const float* V,
   attend(Q, K, V, O, tokens);
 }
 
-// As the fallback of flash_fp32.cu: only for the heads that have too many misfits.
+// As the fallback of flash_fp32.cu: only for the heads that its guard rejects.
 extern "C" __global__ void fallback(const float* Q, const float* K, const float* V, float* O,
-                                    int tokens, const unsigned long long* misfits) {
-  if (misfits[this_head(tokens)] > size_t(tokens) * D >> 16) attend(Q, K, V, O, tokens);
+                                    int tokens, const Guard* guards) {
+  if (guards[this_head(tokens)].rejects(size_t(tokens) * D)) attend(Q, K, V, O, tokens);
 }

@@ -17,6 +17,9 @@
 
 constexpr int BK = 128, WM = 64, WN = 64;
 constexpr int THREADS = 32 * (BM / WM) * (BN / WN);
+static_assert(BM % WM == 0 && BN % WN == 0 && BM % (THREADS / 8) == 0 && BN % (THREADS / 8) == 0,
+              "each tile must divide evenly among the warps, and its copies among the threads");
+static_assert(STAGES >= 2, "STAGES must be at least 2");
 
 struct Tiles {
   Tile<int8_t, BM, BK> a;

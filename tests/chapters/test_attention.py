@@ -90,6 +90,28 @@ def test_fp32_accuracy_on_hard_data(kind):
         assert np.array_equal(out, run(kernel("flash_fp32", 64, True, False), *data))
 
 
+def guard_rejects(guards, tokens):
+    """Whether the fallback runs for a long head, in which the first launch found this."""
+    source = (lk.KERNELS / "attention/guard.cuh").read_text() + (
+        'extern "C" __global__ void f(const Guard* g, int* y, int n) { *y = g->rejects(n); }'
+    )
+    found = np.zeros(1, "i4")
+    lk.sim.RawKernel(source, "f")((1,), (1,), (np.uint64(guards), found, np.int32(64 * tokens)))
+    return bool(found[0])
+
+
+def test_a_stray_misfit_passes_only_where_no_row_is_large():
+    cases = [(1, 0), (0, 9), (1, 1), (5, 0)]
+    assert [guard_rejects(each, 4096) for each in cases] == [False, False, True, True]
+
+
+@pytest.mark.gpu
+def test_one_tiny_value_that_meets_a_huge_one_in_a_long_head():
+    Q, K, V = normal(1, 2048, 64)
+    Q[0, 1500, 0], K[0, 7] = 1e-15, np.eye(64)[0] * 1e17
+    assert worst_row(run(kernel("flash_fp32", 64, True), Q, K, V), (Q, K, V), True) < 3e-6
+
+
 def test_only_the_head_that_needs_it_falls_back():
     Q, K, V = normal(2, 20, 64)
     V[1] *= SPREAD

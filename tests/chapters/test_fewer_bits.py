@@ -35,6 +35,11 @@ def test_int8_refuses_a_k_that_could_overflow():
         call_int8(row, row)
 
 
+def test_int8_refuses_a_tile_whose_copies_would_overrun():
+    with pytest.raises(lk.LadderError, match="divide evenly"):
+        lk.occupancy(bits.int8(BM=192))
+
+
 def test_packing_loses_at_most_half_a_step():
     W = np.random.default_rng(0).standard_normal((5, 300)).astype("f4")
     W[1], W[2, 7] = 0, 1000

@@ -35,7 +35,7 @@ def ranked(dims: Dims, device: Device) -> list[Estimate]:
         for each in estimates(candidates(device), dims, device)
         if each.tile.rung not in (WARP_TILED, SHORT_K)
         or min(M, N) > THIN
-        or K <= each.slices * LONGEST_SUM
+        or each.slices * LONGEST_SUM >= K
     ]
 
 

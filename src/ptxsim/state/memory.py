@@ -151,7 +151,7 @@ class Memory:
             offsets = addresses - allocation.base
             # No offset is above the OR of them all, which usually spares finding the largest.
             bits, last = int(np.bitwise_or.reduce(offsets)), allocation.size - width
-            inside = 0 <= bits and (bits <= last or offsets[offsets.argmax()] <= last)
+            inside = bits >= 0 and (bits <= last or offsets[offsets.argmax()] <= last)
             is_aligned = not (bits | allocation.base) % align
             if inside and (is_aligned or not int(np.bitwise_or.reduce(addresses)) % align):
                 return [Access(instruction, verb, allocation, ids, offsets, size, count)]
