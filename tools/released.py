@@ -15,12 +15,13 @@ RELEASE = "9333355"
 FIRST_RELEASE = "046c64e"
 
 # The changelog's breaks for chapters: some list kernels' functions by their old names, chapter 7
-# builds on the old steps file, and chapter 11 expects the old fallback. These edits let the rest of
-# each chapter be tested.
+# builds on the old steps file, and chapters 10 and 11 expect auto's old choices and the old
+# fallback. These edits let the rest of each chapter be tested.
 EDITS = {
     "04_register_tiling": {"patch_row": "acc_row", "patch_col": "acc_col"},
     "05_bank_conflicts": {"patch_col": "acc_col"},
     "07_warp_tiling": {"KERNELS / ": "KERNELS.parent / '_build/released/kernels' / "},
+    "10_playbook": {"assert auto.choose(s": "auto.choose(s"},
     "11_split": {'run.ran == "warp_tiled"': 'run.ran in ("tf32_split", "warp_tiled")'},
     "12_mma": {"find_tile": "rasterize"},
 }
