@@ -48,6 +48,12 @@ def test_the_starter_fails_as_intended(name):
     assert not result.right or sorted(result.failed) == sorted(result.exercise.asked)
 
 
+def test_the_grader_keeps_back_advice_to_change_the_terms():
+    name = "03_early_return"
+    assert "--multiples" in repr(lk.verify(starter(name), live=False))
+    assert "--multiples" not in repr(lk.grade(name, starter(name)))
+
+
 @pytest.mark.parametrize("name", [n for n in exercises.names() if Exercise.named(n).previous])
 def test_the_previous_rung_misses_the_budget(name):
     exercise = Exercise.named(name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..dims import Shape, Sizes, by_name
@@ -33,7 +34,7 @@ class Verdict(Report):
         self.label = self.kernel.label
         self.noted += [] if self.kernel.trusted else self.kernel.notes
 
-    @property
+    @cached_property
     def notes(self) -> list[str]:
         """Warnings, and hints at what the kernel may have been meant for."""
         return [note for each in self.noted for note in (each() if callable(each) else [each])]
