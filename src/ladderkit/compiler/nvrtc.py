@@ -7,6 +7,7 @@ import functools
 import os
 import re
 import sys
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -90,6 +91,8 @@ def _pool(memory_limit: int) -> workers.Pool:
 @functools.lru_cache(maxsize=512)
 def compile_program(program: Program, arch: str = SIMULATED_ARCH) -> Compiled:
     """Compile for `arch`, such as `compute_80` or `sm_90a`. Results are kept on disk."""
+    if tuned := [option for target, option in program.tuning if target == arch]:
+        program = replace(program, options=(*program.options, *tuned))
     if _reads_other_files(program):
         return compile_afresh(program, arch)
     key = (_CACHE_FORMAT, version(), signature.HEADER, arch, program)

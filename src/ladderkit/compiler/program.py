@@ -26,6 +26,8 @@ class Program:
     # Whose `#if __CUDA_ARCH__` branches the simulator takes, if that is settled. The disk cache
     # goes by the repr, and the compiler never sees this.
     card: Device | None = field(default=None, repr=False)
+    # (architecture, option): `compile_program` adds the option for that target alone.
+    tuning: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
     @functools.cached_property
     def code(self) -> str:

@@ -66,6 +66,7 @@ class Rung:
 
     # Other defaults, for GPUs whose SMs have at most so many KiB of shared memory
     low_memory_params: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
+    tuning: Mapping[str, str] = field(default_factory=dict)  # A compiler option, by architecture
     slider_values: Mapping[str, Sequence[int]] = field(default_factory=dict)
     tour: Sequence[Mapping[str, int]] = ()  # Telling tiles, where one slider at a time gives none.
     lanes: Callable[..., np.ndarray] | None = None  # See lanes.py.
@@ -166,6 +167,7 @@ class RungKernel(Kernel):
                     f"{name} must be a whole number from 1 to {MAX_PARAMETER}, not {value!r}."
                 )
         super()._configure({name: int(value) for name, value in params.items()})
+        self.program = replace(self.program, tuning=tuple(self.rung.tuning.items()))
         accumulators = math.prod(self.tile) // self.threads
         if accumulators > MAX_ACCUMULATORS:
             raise LaunchError(

@@ -261,6 +261,8 @@ SHORT_K = Rung(
         (64, 128, 32, 8),
         (64, 128, 32, 16),
     ),
+    # Otherwise ptxas spills one register there, to stay within the 80 that three blocks allow.
+    tuning={"sm_120": "--ptxas-options=--register-usage-level=2"},
     slider_values={"BM": _BLOCK[:3], "BN": _BLOCK[:3], "BK": (32, 64), "TM": (4, 8, 16)},
 )
 _FP32_STEPS = (NAIVE, TILED, REGISTER_TILED, BANK_FREE, DOUBLE_BUFFER, WARP_TILED)
