@@ -32,8 +32,12 @@ CLIPPED = """boxes => boxes
   .filter(box => box.clientWidth && box.scrollWidth > box.clientWidth + 1)
   .map(box => box.textContent.slice(0, 80))"""
 # The states that are not whole, name no source, or whose figures leave the sliders' screen.
-# One that is only a drawing must be read aloud.
+# One that is only a drawing must be read aloud. Sliders over a function that the cell names show
+# whatever it returns, which must follow the sliders, and name its source if it is a time.
 EVERY_STATE = """(experiment, height) => {
+  const code = experiment.closest(".cell").querySelector(".cell_input")?.textContent ?? "";
+  const isOwn = code.includes("experiments.sliders(");
+  const seen = new Set();
   const sliders = [...experiment.querySelectorAll("input[type=range]")];
   const faults = sliders.length ? [] : ["no sliders"];
   const kinds = new Set();
@@ -53,13 +57,18 @@ EVERY_STATE = """(experiment, height) => {
     const sourced = /(Measured|Recorded) on|Counted by|Computed by/.test(view.textContent);
     const spoken = !drawing || experiment.querySelector("[aria-live]").textContent === drawing.alt;
     const [pictures, rows] = ["img", "tr"].map(tag => view.querySelectorAll(tag).length);
-    if (!refusal) kinds.add(`${pictures} pictures and ${rows} rows`);
-    const whole = refusal || (pictures && sourced && spoken);
+    seen.add(figures.alt ?? figures.textContent);
+    const timed = /\\d ?[nµm]?s\\b|FLOP|B\\/s/.test(view.textContent + drawing?.alt);
+    if (!refusal) kinds.add(`${pictures} pictures and ${isOwn ? rows > 1 : rows} rows`);
+    const whole = isOwn
+      ? !refusal && (sourced || !timed) && spoken
+      : refusal || (pictures && sourced && spoken);
     if (reach > height || !whole || view.textContent.includes("No recording")) {
       faults.push(sliders.map(each => each.ariaValueText) + view.textContent.slice(0, 200));
     }
   };
   visit(sliders);
+  if (isOwn && seen.size < 3) faults.push("its figures do not follow the sliders");
   return [...faults.slice(0, 3), ...(kinds.size === 1 ? [] : [`states differ: ${[...kinds]}`])];
 }"""
 # The texts with backticks that are neither a listing nor printed output.
