@@ -387,6 +387,7 @@ def test_sliders_show_a_readers_own_function():
     table = experiments.sliders(lambda n: lk.Table(["n"], [[n * 7]]), n=[5, 6])
     table.set(n=6)
     assert "42</td>" in table.html
+    assert experiments.sliders(lambda n: n, n=(2**i for i in range(3))).state == {"n": 1}
     for stops in ({}, {"n": 5}, {"n": ()}):
         with pytest.raises(lk.LadderError, match="its stops"):
             experiments.sliders(str, **stops)

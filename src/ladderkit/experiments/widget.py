@@ -204,7 +204,7 @@ class Experiment:
         return f"<Experiment at {describe(self.state)}>"
 
 
-def sliders(view: Callable[..., Any], **stops: Sequence[object]) -> Experiment:
+def sliders(view: Callable[..., Any], **stops: Iterable[object]) -> Experiment:
     """Sliders over a function of your own: `sliders(errors, outlier=(1, 10, 100))`.
 
     `view` takes each slider by name, and gives a picture, a table or text. A slider starts at the
@@ -212,9 +212,9 @@ def sliders(view: Callable[..., Any], **stops: Sequence[object]) -> Experiment:
     """
     if not callable(view):
         raise InputError(f"sliders takes a function, not {view!r}.")
-    if not stops or not all(isinstance(each, Iterable) and list(each) for each in stops.values()):
+    choices = {name: [*each] if isinstance(each, Iterable) else [] for name, each in stops.items()}
+    if not choices or not all(choices.values()):
         raise InputError("Give each slider its stops, such as outlier=(1, 10, 100).")
-    choices = {name: list(each) for name, each in stops.items()}
     defaults = {p.name: p.default for p in inspect.signature(view).parameters.values()}
     start = {
         name: defaults[name] if defaults.get(name, inspect.Parameter.empty) in each else each[0]
