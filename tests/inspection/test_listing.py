@@ -96,3 +96,12 @@ def test_a_folded_listing_keeps_its_lines_behind_a_summary():
     html = whole.folded("All <of> it")._repr_html_()
     assert html.startswith('<details class="lk-source"><summary>All &lt;of&gt; it</summary>')
     assert whole._repr_html_() in html and "01_naive.cu</summary>" in whole.folded()._repr_html_()
+
+
+def test_python_functions_are_shown_and_compared_by_name(tmp_path):
+    old, new = tmp_path / "old.py", tmp_path / "new.py"
+    old.write_text("def f():\n    return 11\n\n\ndef g():\n    return 33\n")
+    new.write_text("def f():\n    return 22\n\n\ndef g():\n    return 44\n")
+    shown, changed = repr(lk.show(new, "f")), repr(lk.diff(old, new, "f"))
+    assert "return 22" in shown and "return 44" not in shown
+    assert "return 11" in changed and "return 22" in changed and "return 44" not in changed

@@ -101,7 +101,7 @@ def _definitions(text: str, language: str) -> Iterator[tuple[str, bool, range]]:
             yield name, survey.is_kernel(declaration), range(first, last + 1)
 
 
-def _select(text: str, names: Sequence[str], language: str = "cuda") -> list[Line]:
+def _select(text: str, names: Sequence[str], language: str) -> list[Line]:
     """The highlighted lines of the named definitions, or with no names, of the whole text."""
     from pygments import highlight
     from pygments.formatters import HtmlFormatter
@@ -122,7 +122,11 @@ def _select(text: str, names: Sequence[str], language: str = "cuda") -> list[Lin
     return chosen
 
 
-def _names(function: Names, *texts: str, language: str = "cuda") -> list[str]:
+def _language(filename: str) -> str:
+    return "python" if filename.endswith(".py") else "cuda"
+
+
+def _names(function: Names, *texts: str, language: str) -> list[str]:
     require("function", function, str | Iterable | None, "a name or a list of names")
     names = [function] if isinstance(function, str) else list(function or ())
     found = (_definitions(text, language) for text in texts if names)
@@ -139,15 +143,16 @@ def _names(function: Names, *texts: str, language: str = "cuda") -> list[str]:
 def show(source: Source, function: Names = None) -> Listing:
     """See `lk.show`."""
     filename, text = _read(source)
-    language = "python" if filename.endswith(".py") else "cuda"
+    language = _language(filename)
     return Listing(filename, _select(text, _names(function, text, language=language), language))
 
 
 def diff(a: Source, b: Source, function: Names = None, context: int = 2) -> Listing:
     """See `lk.diff`."""
     (old_name, old_text), (new_name, new_text) = _read(a), _read(b)
-    names = _names(function, old_text, new_text)
-    old, new = _select(old_text, names), _select(new_text, names)
+    language = _language(new_name) if _language(old_name) == _language(new_name) else "cuda"
+    names = _names(function, old_text, new_text, language=language)
+    old, new = _select(old_text, names, language), _select(new_text, names, language)
     matcher = difflib.SequenceMatcher(
         None, [line.text for line in old], [line.text for line in new], autojunk=False
     )
