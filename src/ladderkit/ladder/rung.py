@@ -57,9 +57,8 @@ class Rung:
     reads: np.dtype = FLOAT  # What A and B are in its kernel's own list of parameters
 
     slices: int | None = None  # Of K, by default. 0 leaves it to the cost model; None, it has none.
-    step: int | Callable[..., int] = lambda BK: (
-        BK
-    )  # The values of k in one iteration of its mainloop
+    # The values of k in one iteration of its mainloop
+    step: int | Callable[..., int] = lambda BK: BK
     tiles: Sequence[Mapping[str, int]] = ()  # The parameters that `auto` chooses among
     splits_first: bool = False  # A pass over A and B makes FP16 parts of them.
     chooses: bool = False  # It has no code of its own.

@@ -270,6 +270,5 @@ _STEPS = (*_FP32_STEPS, WMMA, SPLIT, MMA, HOPPER, HOPPER_SPLIT)
 
 FP32_LADDER = tuple(rung.name for rung in _FP32_STEPS)
 LADDER = tuple(rung.name for rung in _STEPS)
-RUNGS = {
-    rung.name: rung for rung in (*_STEPS, TF32_SPLIT, MATVEC, SHORT_K)
-}  # The last three serve `auto`.
+# The last three serve `auto`.
+RUNGS = {rung.name: rung for rung in (*_STEPS, TF32_SPLIT, MATVEC, SHORT_K)}

@@ -74,7 +74,7 @@ class Order:
         if not np.count_nonzero(suspect):
             return None
         me, stamps = np.broadcast_to(ids, stamps.shape)[suspect], stamps[suspect]
-        other, then = (stamps >> 32) - self._first, stamps & TIME
+        other, then = threads[suspect], stamps & TIME
         block, other_block = me // self._block_size, other // self._block_size
         seen = self._warps[me // WARP, other % self._cluster_size // WARP]
         seen *= me // self._cluster_size == other // self._cluster_size
